@@ -1,0 +1,1 @@
+"""Files to images with geometry, and masks and tables to files."""

@@ -1,0 +1,101 @@
+"""What DICOM headers say about frames: where each lies, and what its values mean."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+
+from monai_lesionseg.errors import InputError, reading
+from monai_lesionseg.io.files import File
+
+# Exports are full of slightly invalid values, and pydicom's warnings would quote them, a patient's name included.
+pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+
+_CT_CLASSES = {uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage}
+_MAX_TILT_DEGREES = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One slice of a file.
+
+    Attributes:
+        position: its first pixel, in LPS mm.
+        axes: ``(2, 3)``, the steps in LPS mm from one column to the next and from one row to the next.
+        rescale: slope and intercept from stored values to HU.
+    """
+
+    file: File
+    index: int
+    size: tuple[int, int]
+    position: np.ndarray
+    axes: np.ndarray
+    rescale: tuple[float, float]
+
+    @property
+    def normal(self) -> np.ndarray:
+        normal = np.cross(*self.axes)
+        return normal / np.linalg.norm(normal)
+
+
+def is_dicom(file: File) -> bool:
+    """Whether a file has DICOM's prefix, or starts with a group that files without the preamble start with."""
+    with reading(file, "a file"), file.open() as stream:
+        start = stream.read(132)
+    return start[128:] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
+
+
+def read_dataset(file: File, *, pixels: bool = False) -> Dataset:
+    with reading(file, "DICOM"), file.open() as stream:
+        dataset = pydicom.dcmread(stream, stop_before_pixels=not pixels, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian  # The standard's default.
+    return dataset
+
+
+def why_not_axial_ct(dataset: Dataset) -> str | None:
+    """What a file is instead, or None if it holds axial CT."""
+    kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
+    modality = dataset.get("Modality") or "CT"
+    if modality != "CT":
+        return f"its modality is {modality}, not CT"
+    if kind and kind not in _CT_CLASSES:
+        return f"it is a {uid.UID(kind).name.removesuffix(' Storage')}, such as a dose report, not a CT image"
+    if "LOCALIZER" in (dataset.get("ImageType") or ()):
+        return "it is a scout (localizer)"
+    cosines = _of_frame(dataset, 0, "PlaneOrientationSequence", "ImageOrientationPatient")
+    if cosines and abs(cosines[0] * cosines[4] - cosines[1] * cosines[3]) < np.cos(np.radians(_MAX_TILT_DEGREES)):
+        return "it is coronal or sagittal, not axial"
+    return None
+
+
+def frames_of(file: File, dataset: Dataset) -> list[Frame]:
+    def required(index: int, sequence: str, keyword: str) -> Any:
+        value = _of_frame(dataset, index, sequence, keyword)
+        if value is None or value == "":
+            raise InputError(f"{file}: it has no {keyword}; it is truncated or was stripped. Export the series again.")
+        return np.array(value, float)
+
+    frames = []
+    for index in range(int(dataset.get("NumberOfFrames") or 1)):
+        cosines = required(index, "PlaneOrientationSequence", "ImageOrientationPatient").reshape(2, 3)
+        position = required(index, "PlanePositionSequence", "ImagePositionPatient")
+        between_rows, between_columns = required(index, "PixelMeasuresSequence", "PixelSpacing")
+        slope, intercept = (
+            _of_frame(dataset, index, "PixelValueTransformationSequence", keyword)
+            for keyword in ("RescaleSlope", "RescaleIntercept")
+        )
+        axes = cosines * [[between_columns], [between_rows]]
+        rescale = float(slope or 1), float(intercept or 0)
+        frames.append(Frame(file, index, (dataset.Columns, dataset.Rows), position, axes, rescale))
+    return frames
+
+
+def _of_frame(dataset: Dataset, index: int, sequence: str, keyword: str) -> Any:
+    """An attribute from the frame's own functional group, the shared one, or the top level (PS3.3 C.7.6.16)."""
+    for groups, item in (("PerFrameFunctionalGroupsSequence", index), ("SharedFunctionalGroupsSequence", 0)):
+        if dataset.get(groups) and (macro := dataset[groups][item].get(sequence)) and keyword in macro[0]:
+            return macro[0].get(keyword)
+    return dataset.get(keyword)

@@ -1,0 +1,61 @@
+"""What a reader returns, and what it reads from."""
+
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Literal
+
+import numpy as np
+
+from monai_lesionseg.io.files import File
+from monai_lesionseg.io.grid import Grid
+
+Format = Literal["nifti", "itk", "picture", "dicom"]
+
+_FORMATS: dict[str, Format] = {
+    ".nii.gz": "nifti",
+    ".nii": "nifti",
+    ".nrrd": "itk",
+    ".mha": "itk",
+    ".png": "picture",
+    ".jpg": "picture",
+    ".jpeg": "picture",
+}
+
+
+def format_of(path: PurePath) -> Format | None:
+    """The format that a file's extension stands for. DICOM is known by its content instead."""
+    return next((kind for suffix, kind in _FORMATS.items() if path.name.lower().endswith(suffix)), None)
+
+
+def stem_of(path: PurePath) -> str:
+    """The name without its extension. A dot that starts no known extension, as in a UID, is part of the name."""
+    suffix = next((s for s in (*_FORMATS, ".dcm", ".ima", ".zip") if path.name.lower().endswith(s)), "")
+    return path.name[: len(path.name) - len(suffix)]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One image before it is read: a file, or the files of a DICOM series.
+
+    Attributes:
+        name: the path to quote to the user.
+        uid: the SeriesInstanceUID, which tells series in one folder apart.
+    """
+
+    name: str
+    format: Format
+    files: tuple[File, ...]
+    uid: str = ""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Voxels in the axial view of their grid, and what the user should know about them."""
+
+    source: Source
+    voxels: np.ndarray = field(repr=False)
+    grid: Grid
+    warnings: tuple[str, ...] = ()

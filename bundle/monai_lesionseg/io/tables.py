@@ -1,0 +1,51 @@
+"""CSV files, as spreadsheets save them and as spreadsheets open them."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from monai_lesionseg.errors import InputError, reading
+
+
+def read_table(path: Path, required: Sequence[str]) -> list[dict[str, str]]:
+    """The rows under the header that names the ``required`` columns, by lower-case column name."""
+    with reading(path, "a UTF-8 CSV file"):
+        text = path.read_text(encoding="utf-8-sig")
+        for delimiter in ",;\t|":
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            rows = ([cell.strip() for cell in row] for row in reader)
+            header = next((names for row in rows if set(required) <= set(names := [c.lower() for c in row])), None)
+            if header is None:
+                continue
+            if repeated := {name for name in header if name and header.count(name) > 1}:
+                raise InputError(f"{path}: the column {repeated.pop()!r} appears twice.")
+            table: list[dict[str, str]] = []
+            for row in rows:
+                if not any(row) or [cell.lower() for cell in row] == header:
+                    continue
+                record = dict(zip(header, row + [""] * len(header), strict=False))
+                if any(row[len(header) :]):
+                    raise InputError(f"{path}: line {reader.line_num} has more cells than the header. Quote its text.")
+                if empty := [name for name in required if not record[name]]:
+                    raise InputError(f"{path}: line {reader.line_num} has no {empty[0]!r}.")
+                table.append(record)
+            return table
+    raise InputError(f"{path}: no line names the columns {', '.join(required)}.")
+
+
+def encode_table(rows: Sequence[Mapping[str, object]]) -> bytes:
+    """Rows as CSV in which no text becomes a spreadsheet's formula. None and missing cells are empty."""
+    text = io.StringIO()
+    columns = list({name: None for row in rows for name in row})
+    writer = csv.writer(text)
+    writer.writerows(
+        map(_as_cell, cells) for cells in [columns, *([row.get(name) for name in columns] for row in rows)]
+    )
+    return text.getvalue().encode(errors="replace")
+
+
+def _as_cell(value: object) -> object:
+    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")):
+        return f"'{value}"
+    return value
