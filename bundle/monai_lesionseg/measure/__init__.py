@@ -1,0 +1,1 @@
+"""Metrics, volumes, ratios and scores: arrays in, dataclasses out."""

@@ -1,0 +1,24 @@
+"""Connected parts of a mask."""
+
+import cc3d
+import numpy as np
+
+from monai_lesionseg.measure.boxes import bounding_box
+
+
+def stray_parts(mask: np.ndarray, min_share: float) -> np.ndarray:
+    """The parts of a bool volume that are smaller than ``min_share`` of its largest part."""
+    parts, count = cc3d.connected_components(mask, connectivity=26, return_N=True)
+    sizes = cc3d.statistics(parts)["voxel_counts"][: count + 1]
+    sizes[0] = 0
+    small = (sizes > 0) & (sizes < min_share * sizes.max())
+    return small[parts] if small.any() else np.zeros_like(mask)
+
+
+def part_centres(mask: np.ndarray, min_voxels: float) -> np.ndarray:
+    """``(N, 3)``: the centres, in voxels, of the 26-connected parts of at least ``min_voxels``."""
+    box = bounding_box(mask)
+    if box[0].start == box[0].stop:
+        return np.empty((0, 3))
+    parts = cc3d.statistics(cc3d.connected_components(np.ascontiguousarray(mask[box]), connectivity=26))
+    return parts["centroids"][1:][parts["voxel_counts"][1:] >= min_voxels] + [side.start for side in box]
