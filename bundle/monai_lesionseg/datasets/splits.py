@@ -1,0 +1,53 @@
+"""Splits, always by patient."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from monai_lesionseg.datasets.case import Case
+from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.image import format_of
+
+_HELD_OUT_SHARE = 0.15  # For `val`, and again for `test`.
+_SYNONYMS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
+
+
+def split_name(given: str) -> str:
+    return _SYNONYMS.get(given.lower(), given.lower())
+
+
+def assign_splits(cases: Sequence[Case]) -> list[Case]:
+    """Give every case a split, and refuse a patient who is in two.
+
+    A case without one follows its patient's other cases. The rest are for training if ``val`` is given
+    already, and are otherwise divided 70:15:15.
+    """
+    splits: dict[str, str] = {}
+    for case in cases:
+        if case.split and splits.setdefault(case.patient, case.split) != case.split:
+            raise InputError(
+                f"{case.image}: its patient {case.patient!r} is in both {splits[case.patient]!r} and {case.split!r}. "
+                "Keep each patient in one split."
+            )
+    if "val" not in splits.values():
+        free = [case for case in cases if case.patient not in splits]
+        slices = {case.patient for case in free if format_of(case.image) == "picture"}
+        # Loose slices with neighbouring numbers may share a patient, so they are held out in blocks.
+        splits |= _divide(sorted(slices, key=_natural_order))
+        splits |= _divide(sorted({case.patient for case in free} - slices, key=_fixed_shuffle))
+    return [replace(case, split=splits.get(case.patient, "train")) for case in cases]
+
+
+def _divide(patients: list[str]) -> dict[str, str]:
+    held_out = max(1, round(_HELD_OUT_SHARE * len(patients)))
+    val, test = held_out * (len(patients) > 1), held_out * (len(patients) > 2)
+    return dict(zip(patients, ["train"] * (len(patients) - val - test) + ["val"] * val + ["test"] * test, strict=True))
+
+
+def _natural_order(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
+def _fixed_shuffle(name: str) -> bytes:
+    return hashlib.sha256(name.encode(errors="replace")).digest()
