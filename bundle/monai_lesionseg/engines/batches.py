@@ -1,0 +1,90 @@
+"""Batches for the trainer and the evaluator."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Compose
+from torch.utils.data import DataLoader, Dataset
+
+from monai_lesionseg.errors import InputError
+
+_PATIENT_BALANCE = 0.45  # 0 would draw all slices equally often, and 1 all patients.
+_WHOLE_SLICE_SHARE = 0.2  # The last part of a run, which lets the network see slices as inference does.
+
+
+def as_batch(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Collate one case: only ``image`` gains a batch axis, and nothing is copied."""
+    (item,) = items
+    return item | {"image": item["image"][None]}
+
+
+class SliceBatches(Dataset[dict[str, torch.Tensor]]):
+    """Augmented batches of slices, drawn from decoded volumes.
+
+    A batch depends on the seed, the rank and its step alone, so a resumed run continues exactly.
+
+    Args:
+        volumes: items from :class:`ToTrainingSlicesd`.
+        crop_size: the window cut from each slice in the first part of a run; smaller is faster.
+        partial_weight: how often a case that lacks some region's labels is drawn, relative to a full one.
+        thicken_prob: how often a slice is blended with its neighbour.
+        workers: processes that augment ahead of the trainer. They pay on a GPU only.
+    """
+
+    def __init__(
+        self,
+        volumes: Sequence[dict[str, Any]],
+        augmentation: Compose,
+        *,
+        batch_size: int,
+        crop_size: Sequence[int],
+        partial_weight: float,
+        thicken_prob: float = 0.0,
+        seed: int,
+        workers: int = 0,
+    ) -> None:
+        self.volumes = [volumes[index] for index in range(len(volumes))]
+        if not self.volumes:
+            raise InputError("There is nothing to train on. Give --dataset_dir DIR.")
+        self.augmentation, self.batch_size, self.crop_size = augmentation, batch_size, crop_size
+        self.thicken_prob, self.seed, self.workers = thicken_prob, seed, workers
+        distributed = torch.distributed.is_initialized()
+        self.rank, ranks = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if distributed else (0, 1)
+
+        self.slices = [(volume, z) for volume in self.volumes for z in range(volume["image"].shape[1])]
+        patients = Counter(volume["patient"] for volume, _ in self.slices)
+        weights = np.array(
+            [
+                volume["weight"]
+                * patients[volume["patient"]] ** -_PATIENT_BALANCE
+                * (partial_weight if volume["label"][:, z, 0, 0].min() < 0 else 1)
+                for volume, z in self.slices
+            ]
+        )
+        self.chances = weights / weights.sum()
+        self.epoch_length = math.ceil(len(self.slices) / (batch_size * ranks))
+        self.steps = range(self.epoch_length)
+        """The steps that iterating gives. Their end is the end of the run."""
+
+    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        return iter(DataLoader(self, batch_size=None, sampler=self.steps, num_workers=self.workers))
+
+    def __getitem__(self, step: int) -> dict[str, torch.Tensor]:
+        random = np.random.default_rng([self.seed, self.rank, step])
+        drawn = [self.slices[index] for index in random.choice(len(self.slices), self.batch_size, p=self.chances)]
+        samples = [self._sample(volume, z, random) for volume, z in drawn]
+        batch = {key: torch.stack([sample[key] for sample in samples]) for key in ("image", "label")}
+        whole = step >= (1 - _WHOLE_SLICE_SHARE) * self.steps.stop
+        batch["size"] = torch.tensor(batch["image"].shape[2:] if whole else self.crop_size)
+        self.augmentation.set_random_state(int(random.integers(2**31)))
+        return self.augmentation(batch)
+
+    def _sample(self, volume: dict[str, Any], z: int, random: np.random.Generator) -> dict[str, torch.Tensor]:
+        """A slice, at times blended with a neighbour into a thicker one, whose partial volumes are no lesions."""
+        other = int(np.clip(z + random.choice((-1, 1)), 0, volume["image"].shape[1] - 1))
+        share = random.uniform(0.2, 0.5) * (random.random() < self.thicken_prob)
+        return {key: volume[key][:, z].float().lerp(volume[key][:, other].float(), share) for key in ("image", "label")}

@@ -1,0 +1,43 @@
+"""Processes that ``torchrun`` started."""
+
+import datetime
+import os
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import distributed
+
+Item = TypeVar("Item")
+
+
+def is_torchrun() -> bool:
+    return {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ)
+
+
+def join_processes() -> str:
+    """Join the other processes, and give this one's device: its own GPU if there are any."""
+    device = f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu"
+    if device != "cpu":
+        torch.cuda.set_device(device)
+    if not distributed.is_initialized():
+        # The others wait while the first process decodes and scores the validation cases.
+        distributed.init_process_group("gloo" if device == "cpu" else "nccl", timeout=datetime.timedelta(hours=6))
+    return device
+
+
+def own_share(work: Sequence[Item]) -> Sequence[Item]:
+    """This process's part of the work, which is all of it outside ``torchrun``."""
+    if not is_torchrun():
+        return work
+    join_processes()
+    return work[distributed.get_rank() :: distributed.get_world_size()]
+
+
+def gather(part: Item) -> tuple[list[Item], bool]:
+    """Every process's part, and whether this process is the one that writes."""
+    if not distributed.is_initialized():
+        return [part], True
+    parts = [part] * distributed.get_world_size()
+    distributed.all_gather_object(parts, part)
+    return parts, distributed.get_rank() == 0

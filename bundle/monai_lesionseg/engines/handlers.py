@@ -1,0 +1,78 @@
+"""Handlers for MONAI's trainer and evaluator."""
+
+import logging
+from statistics import fmean
+
+import torch
+from ignite.engine import Engine, Events
+from tqdm import tqdm
+
+from monai_lesionseg.errors import InputError
+from monai_lesionseg.measure.scores import CaseScore, summarize
+
+logger = logging.getLogger(__name__)
+
+
+class LearningRateSchedule:
+    """A short warm-up, a plateau, and a straight decay to zero. It has no state, so it needs no checkpoint.
+
+    Args:
+        warmup: the share of the run over which the rate rises.
+        decay: the share of the run over which it falls.
+    """
+
+    def __init__(self, optimizer: torch.optim.Optimizer, peak: float, warmup: float = 0.03, decay: float = 0.7) -> None:
+        self.optimizer, self.peak, self.warmup, self.decay = optimizer, peak, warmup, decay
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.ITERATION_STARTED, self._update)
+
+    def _update(self, engine: Engine) -> None:
+        done = (engine.state.iteration - 0.5) / _total_steps(engine)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.peak * min(done / self.warmup, 1, (1 - done) / self.decay)
+
+
+class Progress:
+    """A bar over the whole run on a terminal, and a log line an epoch."""
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, self._start)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._step)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._report)
+        engine.add_event_handler(Events.COMPLETED, lambda: self.bar.close())
+
+    def _start(self, engine: Engine) -> None:
+        self.losses: list[float] = []
+        self.bar = tqdm(total=_total_steps(engine), initial=engine.state.iteration, unit="step", disable=None)
+
+    def _step(self, engine: Engine) -> None:
+        loss = engine.state.output["loss"].detach()  # type: ignore[index]
+        if not loss.isfinite():
+            raise InputError(f"The loss is {loss.item()} at step {engine.state.iteration}. Lower --learning_rate.")
+        self.losses.append(loss.item())
+        self.bar.update()
+
+    def _report(self, engine: Engine) -> None:
+        with self.bar.external_write_mode():
+            logger.info("Epoch %d of %d: loss %.4f", engine.state.epoch, engine.state.max_epochs, fmean(self.losses))
+        self.losses.clear()
+
+
+class ScoreSummary:
+    """Sum up the ``score`` of an evaluator's cases in its ``state.metrics``, where MONAI's handlers find them."""
+
+    def attach(self, engine: Engine) -> None:
+        scores: list[CaseScore] = []
+        engine.add_event_handler(Events.EPOCH_STARTED, lambda: scores.clear())
+        engine.add_event_handler(Events.ITERATION_COMPLETED, lambda e: scores.append(e.state.output["score"]))
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._summarize, scores)
+
+    def _summarize(self, engine: Engine, scores: list[CaseScore]) -> None:
+        engine.state.metrics = {f"val_{name}": value for name, value in summarize(scores).items() if value is not None}
+        shown = {name: value for name, value in engine.state.metrics.items() if isinstance(value, float)}
+        logger.info("Validation: %s", ", ".join(f"{name} {value:.4f}" for name, value in shown.items()))
+
+
+def _total_steps(engine: Engine) -> int:
+    return (engine.state.max_epochs or 0) * (engine.state.epoch_length or 0)

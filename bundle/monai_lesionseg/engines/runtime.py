@@ -1,0 +1,115 @@
+"""The tuned CPU path: a network compiled by OpenVINO, from whichever weights it holds."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import os
+import sys
+import tempfile
+import threading
+import warnings
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from monai_lesionseg import __version__
+from monai_lesionseg.io.files import write_bytes
+
+_ENTRY = ("model.xml", "model.bin")
+
+
+@functools.cache
+def _openvino() -> Any:
+    # OpenVINO reports its use over the network, unless its telemetry package cannot be imported.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    return openvino
+
+
+@functools.cache
+def _core() -> Any:
+    return _openvino().Core()
+
+
+def has_bf16() -> bool:
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def cache_folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("LESIONSEG_CACHE") or Path(caches) / "lesionseg")
+
+
+def fingerprint(network: nn.Module, shape: Sequence[int]) -> str:
+    """A hash of everything that the converted model depends on."""
+    digest = hashlib.sha256(repr((network, tuple(shape), __version__, _openvino().__version__)).encode())
+    for tensor in network.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+class CompiledNetwork:
+    """A network for ``(N, *shape)`` inputs, which runs one slice on each core at a time.
+
+    Args:
+        precision: ``"f32"``, or ``"auto"`` for bfloat16 where the processor has it.
+    """
+
+    def __init__(self, network: nn.Module, shape: Sequence[int], precision: str = "auto") -> None:
+        self.fingerprint = fingerprint(network, shape)
+        graph, weights = _converted(network, shape, cache_folder() / f"{self.fingerprint}.zip")
+        self.precision = "bf16" if precision == "auto" and has_bf16() else "f32"
+        settings = {
+            "PERFORMANCE_HINT": "THROUGHPUT",
+            "INFERENCE_PRECISION_HINT": self.precision,
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "NUM_STREAMS": str(torch.get_num_threads()),
+            "ENABLE_CPU_PINNING": False,  # Reading and writing run beside it.
+        }
+        model = _core().compile_model(_core().read_model(graph, weights), "CPU", settings)
+        self.output_shape = tuple(model.output().shape)[1:]
+        self.queue, self.lock = _openvino().AsyncInferQueue(model), threading.Lock()
+        self.queue.set_callback(lambda request, target: np.copyto(target, request.get_output_tensor().data[0]))
+
+    def __call__(self, slices: torch.Tensor) -> torch.Tensor:
+        logits = np.empty((len(slices), *self.output_shape), np.float32)
+        with self.lock:  # A server may ask from several threads.
+            for image, target in zip(slices.contiguous().numpy(), logits, strict=True):
+                self.queue.start_async(image[None], target)
+            self.queue.wait_all()
+        return torch.from_numpy(logits)
+
+
+def _converted(network: nn.Module, shape: Sequence[int], cached: Path) -> tuple[bytes, bytes]:
+    """OpenVINO's graph and weights. They suit any processor, so machines can share a cache."""
+    # A missing or damaged entry is made again; the archive's checksums tell.
+    with contextlib.suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(cached) as archive:
+        return archive.read(_ENTRY[0]), archive.read(_ENTRY[1])
+
+    ov, example = _openvino(), torch.zeros(1, *shape)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The tracer warns that sizes become constants, which is the purpose.
+        model = ov.convert_model(torch.jit.trace(network, example, check_trace=False), input=[list(example.shape)])
+    with tempfile.TemporaryDirectory() as folder:
+        ov.save_model(model, Path(folder) / _ENTRY[0], compress_to_fp16=False)
+        graph, weights = ((Path(folder) / name).read_bytes() for name in _ENTRY)
+    entry = io.BytesIO()
+    with zipfile.ZipFile(entry, "w") as archive:
+        archive.writestr(_ENTRY[0], graph)
+        archive.writestr(_ENTRY[1], weights)
+    with contextlib.suppress(OSError):  # Without a writable cache, each process converts for itself.
+        write_bytes(cached, entry.getvalue())
+    return graph, weights
+
+
+def run_onnx(model: bytes, inputs: torch.Tensor) -> torch.Tensor:
+    """The output of an ONNX model, in single precision."""
+    compiled = _core().compile_model(_core().read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return torch.from_numpy(compiled(inputs.numpy())[0])

@@ -1,0 +1,140 @@
+"""Augmentation of whole batches as tensors, which costs far less than a transform for each sample.
+
+A batch is ``{"image": (B, C, H, W) in 0..1, "label": (B, regions, H, W) in 0..1}``. A label is negative where
+the data set does not say.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from monai.transforms import RandomizableTransform
+from torch.nn import functional as F
+
+Batch = dict[str, torch.Tensor]
+
+# Grey levels in the window of -1250..250 HU.
+AIR, TISSUE = 0.17, 0.85
+
+
+class RandBatch(RandomizableTransform):
+    """Base of the batch transforms: each sample draws its own values from the transform's random state."""
+
+    def uniform(self, batch_size: int, low: float, high: float) -> torch.Tensor:
+        return torch.from_numpy(self.R.uniform(low, high, (batch_size, 1, 1, 1))).float()
+
+    def chosen(self, batch_size: int, prob: float) -> torch.Tensor:
+        return (self.uniform(batch_size, 0, 1) < prob).float()
+
+    def field(self, shape: Sequence[int], cell: int) -> torch.Tensor:
+        """Smooth noise of about unit variance, whose features are ``cell`` pixels across."""
+        batch_size, channels, height, width = shape
+        coarse = self.R.standard_normal((batch_size, channels, height // cell + 2, width // cell + 2))
+        return 1.4 * F.interpolate(torch.from_numpy(coarse).float(), (height, width), mode="bilinear")
+
+    def blobs(self, shape: Sequence[int], cell: int, threshold: torch.Tensor) -> torch.Tensor:
+        """Signed depth inside irregular patches; a higher threshold gives fewer and smaller ones."""
+        return self.field(shape, cell) + 0.4 * self.field(shape, cell // 3) + 0.15 * self.field(shape, 3) - threshold
+
+
+class RandWarpBatch(RandBatch):
+    """Flip, turn, stretch and bend each slice, and cut a window of the batch's ``size`` from it, in one resampling.
+
+    Args:
+        degrees: the largest rotation.
+        zoom: the largest zoom, in or out, as a factor.
+        stretch: the largest change of aspect, as a factor.
+        bend: the standard deviation of the elastic displacement, in pixels.
+        flip_probs: how often to mirror top to bottom, and left to right.
+    """
+
+    def __init__(
+        self,
+        degrees: float = 15,
+        zoom: float = 1.3,
+        stretch: float = 1.15,
+        bend: float = 2.5,
+        flip_probs: Sequence[float] = (0.1, 0.5),
+    ) -> None:
+        super().__init__()
+        self.degrees, self.zoom, self.stretch, self.bend, self.flip_probs = degrees, zoom, stretch, bend, flip_probs
+
+    def __call__(self, batch: Batch) -> Batch:
+        image, label = batch["image"], batch["label"]
+        n, channels, height, width = image.shape
+        rows, columns = batch["size"].tolist()
+        angle = self.uniform(n, -1, 1) * math.radians(self.degrees)
+        zoom, stretch = self.zoom ** self.uniform(n, -1, 1), self.stretch ** self.uniform(n, -1, 1)
+        bend = self.bend * self.field((n, 2, rows, columns), 40)
+        y = torch.arange(rows).view(-1, 1) - (rows - 1) / 2 + bend[:, :1]
+        x = torch.arange(columns) - (columns - 1) / 2 + bend[:, 1:]
+        y = y * zoom * stretch * (1 - 2 * self.chosen(n, self.flip_probs[0]))
+        x = x * zoom / stretch * (1 - 2 * self.chosen(n, self.flip_probs[1]))
+        # The window wanders over the middle of the slice, where the organs are.
+        shift_y = self.uniform(n, -1, 1) * (0.4 * max(0, height - rows) + 8)
+        shift_x = self.uniform(n, -1, 1) * (0.4 * max(0, width - columns) + 8)
+        source_x = (x * angle.cos() - y * angle.sin() + shift_x) * 2 / width
+        source_y = (x * angle.sin() + y * angle.cos() + shift_y) * 2 / height
+        grid = torch.cat([source_x, source_y], dim=1).permute(0, 2, 3, 1)
+        warped = F.grid_sample(torch.cat([image, label], dim=1), grid, align_corners=False)
+        return batch | {"image": warped[:, :channels], "label": warped[:, channels:]}
+
+
+class RandOpacityBatch(RandBatch):
+    """Paint opacities into the lungs, from faint ground glass to dense collapse, and label them as infection.
+
+    The labels must be lung, then infection.
+    """
+
+    def __call__(self, batch: Batch) -> Batch:
+        image, (lung, infection) = batch["image"], batch["label"].split(1, dim=1)
+        n, lung_known = len(image), lung.clamp(min=0)
+        depth = self.blobs(image.shape, 36, self.uniform(n, -0.3, 1.6))
+        patch = torch.sigmoid(depth * self.uniform(n, 4, 14)) * self.chosen(n, self.prob)
+        texture = 1 + 0.2 * self.field(image.shape, 3) + 0.2 * self.field(image.shape, 12)
+        density = ((0.16 + 1.1 * self.uniform(n, 0, 1) ** 3) * texture).clamp(0, 1)
+        # Reaching a pixel past the label leaves no dark rim that would give the lung's edge away.
+        reach = F.max_pool2d(lung_known, 3, 1, 1)
+        image = image + patch * reach * density * (TISSUE - image).clamp(min=0)
+        # A slice without infection labels stays so: positives alone would teach the network to see too much.
+        infection = torch.where(infection < 0, infection, torch.maximum(infection, (patch > 0.5) * lung_known))
+        return batch | {"image": image, "label": torch.cat([lung, infection], dim=1)}
+
+
+class RandGasBatch(RandBatch):
+    """Paint pockets of gas into slices with little lung, as bowel that must stay out. The first label must be lung."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        image, lung = batch["image"], batch["label"][:, :1]
+        n = len(image)
+        little_lung = lung.abs().mean(dim=(2, 3), keepdim=True) < 0.12
+        solid = F.avg_pool2d((image > 0.6) * (1 - lung.abs()), 4, ceil_mode=True)
+        deep = F.interpolate(F.avg_pool2d(solid, 7, 1, 3), image.shape[2:], mode="bilinear")
+        depth = self.blobs(image.shape, 20, self.uniform(n, 0.7, 1.6)) - 15 * (1 - deep)
+        gas = torch.sigmoid(12 * depth) * little_lung * self.chosen(n, self.prob)
+        return batch | {"image": torch.lerp(image, AIR + 0.1 * self.uniform(n, 0, 1) ** 3, gas)}
+
+
+class RandContrastBatch(RandBatch):
+    """Vary window, gamma, sharpness and noise, as scanners, kernels and exports do.
+
+    Args:
+        gain: the largest change of contrast, as a factor.
+        shift: the largest change of brightness.
+        gamma: the largest gamma, either way.
+        noise: the largest standard deviation of the noise.
+    """
+
+    def __init__(self, gain: float = 1.15, shift: float = 0.05, gamma: float = 1.2, noise: float = 0.04) -> None:
+        super().__init__()
+        self.gain, self.shift, self.gamma, self.noise = gain, shift, gamma, noise
+
+    def __call__(self, batch: Batch) -> Batch:
+        image = batch["image"]
+        n = len(image)
+        grain = torch.from_numpy(self.R.standard_normal(image.shape)).float()
+        image = image + grain * self.uniform(n, 0, self.noise) * self.chosen(n, 0.4)
+        detail = image - F.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
+        image = image + detail * self.uniform(n, -0.7, 1.5)
+        image = (image - 0.4) * self.gain ** self.uniform(n, -1, 1) + 0.4 + self.uniform(n, -self.shift, self.shift)
+        return batch | {"image": image.clamp(0, 1) ** (self.gamma ** self.uniform(n, -1, 1))}

@@ -1,0 +1,61 @@
+"""Transforms that turn a mask into results, whatever the task."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from monai.transforms import Transform
+
+from monai_lesionseg import __version__
+from monai_lesionseg.measure.metrics import Agreement, compare
+from monai_lesionseg.measure.scores import CaseScore
+from monai_lesionseg.transforms.load import Data
+
+SCHEMA_VERSION = 1
+
+
+class MeasureLabelsd(Transform):
+    """Put the size of each label of ``mask`` into ``result``: the measurement of a bundle with a user's own labels."""
+
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        self.labels = labels
+
+    def __call__(self, data: Data) -> Data:
+        scan, sizes = data["scan"], {}
+        for value, name in self.labels.items():
+            count = sum(int(np.count_nonzero(plane == int(value))) for plane in data["mask"])
+            sizes[name] = {"voxels": count, "ml": None if scan.grid.voxel_ml is None else count * scan.grid.voxel_ml}
+        return data | {"result": {"labels": sizes, "warnings": list(scan.warnings)}}
+
+
+class FinishResultd(Transform):
+    """Say in ``result`` what made it, and give ``mask`` on the file's own axes as ``pred``, as MONAI Label expects."""
+
+    def __call__(self, data: Data) -> Data:
+        grid = data["scan"].grid
+        pred = grid.from_axial(data["mask"])
+        made_by = {"weights_sha256": data.get("weights_sha256"), "version": __version__}
+        if grid.is_sheared:  # MONAI Label would write a wrong affine into any other format.
+            data = data | {"result_extension": ".nrrd"}
+        return data | {
+            "result": {"schema_version": SCHEMA_VERSION} | data["result"] | made_by,
+            "pred": pred[..., 0] if grid.unit is None else pred,
+            "image_meta_dict": {"original_affine": grid.affine_mm},
+        }
+
+
+class Scored(Transform):
+    """Compare ``mask``, with the value n for the nth region, against ``truth``, and put the result into ``score``."""
+
+    def __init__(self, regions: Sequence[str], *, nested: bool) -> None:
+        self.regions, self.nested = list(regions), nested
+
+    def __call__(self, data: Data) -> Data:
+        mask, truth, grid = data["mask"], data["truth"], data["scan"].grid
+        score = {}
+        for value, name in enumerate(self.regions, start=1):
+            predicted = mask >= value if self.nested else mask == value
+            if name in truth:
+                score[name] = compare(truth[name], predicted, grid.axial_affine)
+            else:
+                score[name] = Agreement(None, int(np.count_nonzero(predicted)), 0)
+        return data | {"score": CaseScore(score, "pixels" if grid.unit is None else "mm", nested=self.nested)}

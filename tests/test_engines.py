@@ -1,0 +1,135 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from monai.transforms import Compose
+from torch import nn
+
+from builders import dice, load
+from monai_lesionseg import predict
+from monai_lesionseg.engines import ConvMuon, PartialDiceBCELoss, SliceBatches, SliceWindowInferer, runtime
+from monai_lesionseg.engines.optimizers import orthogonalize
+from monai_lesionseg.transforms import DropStrayLungd, RandGasBatch, RandOpacityBatch, RandWarpBatch
+
+
+@pytest.mark.parametrize("network", ["msdcanet", "mslunet"])
+def test_the_tuned_path_gives_the_eager_mask(scan, tmp_path, network):
+    masks = {
+        r: load(predict(scan, tmp_path / r, network=network, runtime=r)[0].mask_path) for r in ("torch", "auto", "f32")
+    }
+    for label in (1, 2, 3):
+        assert dice(masks["auto"] == label, masks["torch"] == label) >= 0.995
+        assert dice(masks["f32"] == label, masks["torch"] == label) >= 0.999
+
+
+def test_the_cache_follows_the_weights_and_survives_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("LESIONSEG_CACHE", str(tmp_path))
+    network, volume = nn.Conv2d(1, 2, 3, padding=1).eval().requires_grad_(False), torch.rand(1, 1, 5, 8, 8)
+
+    def check(inferer):
+        expected = network(volume[0].transpose(0, 1)).transpose(0, 1)
+        torch.testing.assert_close(inferer(volume, network)[0].float(), expected, atol=5e-3, rtol=0)
+
+    inferer = SliceWindowInferer((8, 8), "f32")
+    check(inferer)
+    network.bias += 1
+    check(inferer)
+    assert len(list(tmp_path.iterdir())) == 2
+    with monkeypatch.context() as patch:
+        patch.delattr(runtime._openvino(), "convert_model")
+        check(SliceWindowInferer((8, 8), "f32"))
+
+    for entry in tmp_path.iterdir():
+        entry.write_bytes(entry.read_bytes().replace(network.bias.numpy().tobytes(), bytes(8)))
+    check(SliceWindowInferer((8, 8), "f32"))
+    monkeypatch.setenv("LESIONSEG_CACHE", str(entry / "not a folder"))
+    check(SliceWindowInferer((8, 8), "f32"))
+
+
+@pytest.mark.parametrize("kind", ["torch", "f32"])
+@pytest.mark.parametrize("size", [(40, 23), (9, 9)])
+def test_a_slice_of_another_size_than_the_window_is_tiled_or_padded(kind, size):
+    network, volume = nn.Conv2d(1, 2, 1).requires_grad_(False), torch.rand(2, 1, 3, *size)
+    expected = volume * network.weight.view(1, 2, 1, 1, 1) + network.bias.view(1, 2, 1, 1, 1)
+    logits = SliceWindowInferer((16, 16), kind, batch_size=4)(volume, network)
+    torch.testing.assert_close(logits.float(), expected, atol=2e-3, rtol=0)
+
+
+def test_tiles_are_blended_smoothly():
+    class TileMean(nn.Module):
+        def forward(self, x):
+            return x.mean(dim=(2, 3), keepdim=True).expand_as(x)
+
+    ramp = torch.linspace(0, 1, 48).expand(1, 1, 1, 32, 48)
+    row = SliceWindowInferer((32, 32), "torch", overlap=0.5)(ramp, TileMean())[0, 0, 0, 16].float()
+    assert row.diff().min() >= 0
+    assert row.diff().max() < 0.3 * (row[-1] - row[0])  # Plain averaging would jump by half.
+
+
+def test_the_loss_by_hand_and_without_unlabelled_regions():
+    logits = torch.zeros(1, 2, 1, 2, requires_grad=True)
+    loss = PartialDiceBCELoss()(logits, torch.tensor([[[[1.0, 0]], [[-1, -1]]]]))
+    assert loss.item() == pytest.approx(math.log(2) / 2 + (1 - 1.5 / 2) / 2)
+    loss.backward()
+    assert logits.grad[0, 0, 0, 0] < 0 < logits.grad[0, 0, 0, 1]
+    assert not logits.grad[0, 1].any()
+
+
+def test_muon_flattens_the_spectrum_and_fits_a_convolution():
+    torch.manual_seed(0)
+    singular = torch.linalg.svdvals(orthogonalize(torch.randn(30, 8) * torch.logspace(0, 1.5, 8)))
+    assert 0.6 < singular.min() <= singular.max() < 1.25
+    student, teacher, x = nn.Conv2d(4, 4, 3), nn.Conv2d(4, 4, 3).requires_grad_(False), torch.randn(8, 4, 9, 9)
+    optimizer = ConvMuon(student.parameters(), lr=0.01)
+    for _ in range(150):
+        optimizer.zero_grad()
+        (loss := (student(x) - teacher(x)).square().mean()).backward()
+        optimizer.step()
+    assert loss < 0.002
+
+
+def batch_of(phantom):
+    image = torch.from_numpy((phantom.hu[:, None].clip(-1250, 250) + 1250) / 1500).float()
+    label = torch.from_numpy(np.stack([phantom.mask > 0, phantom.mask == 3], axis=1)).float()
+    return {"image": image, "label": label, "size": torch.tensor([64, 80])}
+
+
+def test_a_warp_moves_image_and_label_together(phantom):
+    batch = batch_of(phantom)
+    warped = RandWarpBatch().set_random_state(0)(batch | {"image": batch["label"][:, :1]})
+    assert warped["label"].shape == (12, 2, 64, 80)
+    assert warped["image"].any()
+    torch.testing.assert_close(warped["image"], warped["label"][:, :1])
+
+
+def test_painted_opacities_are_labelled_and_painted_gas_is_not_in_lung(phantom):
+    batch = batch_of(phantom)
+    painted = RandOpacityBatch(1).set_random_state(0)(batch)
+    new = painted["label"][:, 1] > batch["label"][:, 1]
+    assert batch["label"][:, 0][new].all()
+    assert (painted["image"] - batch["image"])[:, 0][new].mean() > 0.08
+    gas = (batch["image"] - RandGasBatch(1).set_random_state(0)(batch)["image"])[:, 0] > 0.2
+    assert gas.any()
+    assert not batch["label"][:, 0][gas].any()
+
+
+def test_batches_depend_on_the_step_alone_and_balance_patients():
+    def volume(value, slices):
+        tensor = torch.full((1, slices, 4, 4), value)
+        return {"image": tensor, "label": tensor, "patient": str(value), "weight": 1}
+
+    batches = SliceBatches(
+        [volume(0.0, 100), volume(1.0, 1)], Compose(), batch_size=2000, crop_size=(4, 4), partial_weight=1, seed=0
+    )
+    assert torch.equal(batches[3]["image"], batches[3]["image"])
+    assert not torch.equal(batches[3]["image"], batches[4]["image"])
+    assert batches[0]["image"].mean() == pytest.approx(1 / (1 + 100**0.55), abs=0.02)
+
+
+def test_stray_specks_go_and_a_shrunken_lung_stays():
+    logits = -torch.ones(2, 20, 40, 40)
+    logits[0, 4:, 5:35, 2:18] = logits[0, 8:14, 15:25, 25:32] = logits[0, :2, 5:9, 25:29] = 1
+    lung = DropStrayLungd()({"pred": logits.clone()})["pred"][0] > 0
+    assert not lung[:2].any()
+    assert torch.equal(lung[2:], logits[0, 2:] > 0)
