@@ -1,0 +1,65 @@
+"""A cohort at a glance: summary.csv, the index page, and the table on the terminal.
+
+A row is a case's ``case``, ``input``, ``status`` and ``message``, followed by its report.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from monai_lesionseg.io.tables import encode_table
+from monai_lesionseg.reports.pages import millilitres, percent, render
+
+SUMMARY_FILES = ("summary.csv", "skipped.csv", "index.html")
+
+Row = Mapping[str, Any]
+Skipped = Sequence[tuple[str, str]]
+
+
+def summary_files(rows: Sequence[Row], skipped: Skipped) -> dict[str, bytes]:
+    flat = [dict(_flatten({k: v for k, v in row.items() if k not in ("schema_version", "warnings")})) for row in rows]
+    files = {"index.html": render("index.html", rows=rows, headlines=_headlines(rows), skipped=skipped)}
+    if skipped:
+        files["skipped.csv"] = encode_table([{"input": path, "reason": reason} for path, reason in skipped])
+    return files | {"summary.csv": encode_table(flat)}
+
+
+def terminal_table(rows: Sequence[Row], skipped: Skipped) -> str:
+    columns = {"case": [printable(row["case"]) for row in rows], "status": [row["status"] for row in rows]}
+    lines = [""] * (len(rows) + 1)
+    for title, cells in (columns | _headlines(rows)).items():
+        width = max(map(len, [title, *cells]))
+        align = str.ljust if title in columns else str.rjust
+        lines = [f"{line}{align(cell, width)}  " for line, cell in zip(lines, [title, *cells], strict=True)]
+    notes = [f"{row['case']}: {warning}" for row in rows for warning in row.get("warnings", [])]
+    notes += [f"skipped {path}: {reason}." for path, reason in skipped]
+    notes += [f"failed: {row['message']}" for row in rows if row["status"] == "failed"]
+    return "\n".join([*(line.rstrip() for line in lines), *map(printable, notes)])
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal, and whose undecodable bytes cannot stop the printing."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
+def _headlines(rows: Sequence[Row]) -> dict[str, list[str]]:
+    """The few figures worth a column, as text."""
+    if names := next((row["labels"] for row in rows if "labels" in row), None):
+        return {
+            f"{n} voxels": [f"{row['labels'][n]['voxels']:,}" if "labels" in row else "" for row in rows] for n in names
+        }
+    return {
+        "infection": [percent(row.get("infection_ratio")) for row in rows],
+        "left": [percent(row.get("left", {}).get("infection_ratio")) for row in rows],
+        "right": [percent(row.get("right", {}).get("infection_ratio")) for row in rows],
+        "lung mL": [millilitres(row.get("lung_ml")) for row in rows],
+        "infection mL": [millilitres(row.get("infection_ml")) for row in rows],
+    }
+
+
+def _flatten(figures: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in figures.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, prefix if name in ("tags", "labels") else f"{prefix}{name}_")
+        elif value is not None or name not in ("upper", "middle", "lower"):
+            yield prefix + name, value

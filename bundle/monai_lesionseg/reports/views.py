@@ -1,0 +1,55 @@
+"""Pictures of a scan with the contours of its mask."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from monai_lesionseg.io.pictures import PALETTE
+
+_SIDE = 384  # Pixels along a view's longer side.
+
+
+@dataclass(frozen=True)
+class View:
+    """A grey picture, and a palette picture of contours that is transparent elsewhere."""
+
+    scan: Image.Image
+    contours: Image.Image
+
+    @classmethod
+    def of(cls, values: np.ndarray, mask: np.ndarray, spacing: Sequence[float], window: Sequence[float]) -> "View":
+        """Draw one plane in its true proportions."""
+        extent = np.multiply(mask.shape, spacing)[::-1]
+        width, height = np.maximum(1, np.rint(extent * _SIDE / extent.max())).astype(int).tolist()
+        grey = values.astype(np.float32)
+        grey -= window[0]
+        grey *= 255 / (window[1] - window[0])
+        scan = Image.fromarray(grey.clip(0, 255, out=grey).astype(np.uint8))
+        labels = np.asarray(Image.fromarray(mask).resize((width, height), Image.Resampling.NEAREST))
+        contours = Image.fromarray(_outlines(labels))
+        contours.putpalette(PALETTE[: 3 * (int(labels.max()) + 1)])
+        contours.info["transparency"] = 0
+        return cls(scan.resize((width, height), Image.Resampling.BILINEAR), contours)
+
+    def data_urls(self) -> tuple[str, str]:
+        return _data_url(self.scan, "JPEG", quality=80), _data_url(self.contours, "PNG", compress_level=1)
+
+    def overlay(self) -> Image.Image:
+        return Image.alpha_composite(self.scan.convert("RGBA"), self.contours.convert("RGBA"))
+
+
+def _outlines(labels: np.ndarray) -> np.ndarray:
+    """The pixels that have a neighbour with a lower label, so that each border is drawn once."""
+    padded = np.pad(labels, 1)
+    lowest = np.minimum.reduce([padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]])
+    return labels * (lowest < labels)
+
+
+def _data_url(picture: Image.Image, kind: str, **options: int) -> str:
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, **options)
+    return f"data:image/{kind.lower()};base64,{base64.b64encode(buffer.getbuffer()).decode()}"

@@ -1,0 +1,82 @@
+"""The transform that turns a result into the files of a case."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from monai.transforms import Transform
+from pydicom.datadict import tag_for_keyword
+from pydicom.multival import MultiValue
+
+from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.dicom_headers import read_dataset
+from monai_lesionseg.io.files import encode_json
+from monai_lesionseg.io.image import Source
+from monai_lesionseg.io.nifti import encode_nifti
+from monai_lesionseg.io.pictures import encode_label_picture
+from monai_lesionseg.measure.sides import INFECTION
+from monai_lesionseg.reports.case_page import case_page
+
+
+class RenderReportd(Transform):
+    """Put a case's output into ``files``, from file name to content, with ``report.json`` last.
+
+    Args:
+        labels: the name of each value of the mask.
+        window: the values shown as black and white, or None for the scan's own range.
+        tags: DICOM keywords to copy into the report. No other header value gets there.
+        dicom: also give a DICOM SEG and a TID 1500 SR, where the input is DICOM.
+    """
+
+    def __init__(
+        self,
+        labels: Mapping[str, str],
+        window: Sequence[float] | None,
+        tags: str | Sequence[str] = (),
+        dicom: bool = False,
+    ) -> None:
+        self.labels, self.window = labels, window
+        self.tags = tags.split(",") if isinstance(tags, str) else list(tags)
+        if unknown := [keyword for keyword in self.tags if tag_for_keyword(keyword) is None]:
+            raise InputError(f"{unknown[0]!r}: there is no such DICOM keyword. Spell it as in PatientID or StudyDate.")
+        self.dicom_files = None
+        if dicom:
+            if len(labels) != INFECTION or labels.get(str(INFECTION)) != "infection":
+                raise InputError("DICOM output is coded for lungs and infection, and this bundle has other labels.")
+            try:
+                from monai_lesionseg.reports.dicom_objects import dicom_files
+            except ModuleNotFoundError as error:
+                raise InputError(
+                    'DICOM output needs highdicom. Install lesionseg with pip install ".[dicom]".'
+                ) from error
+            self.dicom_files = dicom_files
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        scan, mask, report = data["scan"], data["mask"], dict(data["result"])
+        if scan.grid.unit is None:
+            files = {"mask.png": encode_label_picture(mask[0])}
+        else:
+            files = {"mask.nii.gz": encode_nifti(scan.grid.from_axial(mask), scan.grid)}
+        if self.tags:
+            report["tags"] = self._tags_of(scan.source)
+        if self.dicom_files and scan.source.format == "dicom":
+            files |= self.dicom_files(scan, mask, report)
+        elif self.dicom_files:
+            report["warnings"] = [
+                *report["warnings"],
+                "No DICOM SEG or SR was written, because the input is not DICOM.",
+            ]
+        files["report.html"] = case_page(data["case"], scan, mask, report, self.labels, self.window)
+        files["report.json"] = encode_json(report)
+        return data | {"files": files}
+
+    def _tags_of(self, source: Source) -> dict[str, str]:
+        header: Any = read_dataset(source.files[0]) if source.format == "dicom" else {}
+        values = {keyword: header.get(keyword) for keyword in self.tags}
+        return {
+            keyword: "\\".join(map(str, value))
+            if isinstance(value, MultiValue)
+            else ""
+            if value is None
+            else str(value)
+            for keyword, value in values.items()
+        }
