@@ -1,0 +1,90 @@
+"""Export a network for devices without Python."""
+
+import io
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from monai_lesionseg import __version__
+from monai_lesionseg.engines.runtime import run_onnx
+from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.files import PathLike, write_bytes
+from monai_lesionseg.io.weights import sha256_of
+from monai_lesionseg.workflows.configs import Bundle, resolve
+
+_TOLERANCE = 0.002  # In probability.
+
+
+def export(
+    output: PathLike, *, task: str | None = None, network: str | None = None, bundle: PathLike | None = None
+) -> Path:
+    """Write ONNX (``.onnx``) or TorchScript (``.ts``) with a free batch size, after checking it against torch.
+
+    The file's metadata ``lesionseg.json`` states how to make the input and read the output.
+    """
+    path = Path(output)
+    if path.suffix not in (".onnx", ".ts"):
+        raise InputError(f"{path}: end the name in .onnx, or in .ts for TorchScript.")
+    if path.exists():
+        raise InputError(f"{path}: it exists. Remove it, or choose another name.")
+    parser = Bundle.choose(task, network, bundle).open("inference.json", device="cpu")
+    net = resolve(parser, "network").eval()
+    facts = {key: resolve(parser, key) for key in ("channels", "roi_size", "grid_size", "window", "nested")}
+    facts |= {"regions": list(resolve(parser, "regions")), "crop_to_body": resolve(parser, "to_grid").crop_to_body}
+    facts |= {"weights_sha256": sha256_of(resolve(parser, "weights")), "version": __version__}
+    metadata = json.dumps(facts | _instructions(facts), indent=1)
+
+    probe = torch.rand(3, facts["channels"], *facts["roi_size"], generator=torch.Generator().manual_seed(0))
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The exporters warn of their own internals; the check below decides.
+        content, logits = (_to_onnx if path.suffix == ".onnx" else _to_torchscript)(net, probe, metadata)
+        difference = float((logits.sigmoid() - net(probe).sigmoid()).abs().max())
+    if not difference < _TOLERANCE:
+        raise InputError(
+            f"{path}: the exported network differs from torch's by {difference:.2g}, so it was not written."
+        )
+    write_bytes(path, content)
+    return path
+
+
+def _instructions(facts: dict[str, Any]) -> dict[str, str]:
+    rows, columns = facts["grid_size"]
+    window = "{} to {}".format(*facts["window"]) if facts["window"] else "the image's lowest to its highest value"
+    crop = "Crop all slices to the box around the body. " if facts["crop_to_body"] else ""
+    rule = "its logit and all earlier ones are above 0" if facts["nested"] else "its logit is the highest and above 0"
+    return {
+        "preprocessing": (
+            "Take axial slices, with rows from front to back and columns from the patient's right to left. "
+            f"{crop}Clip the values (HU for a CT) to {window}, and scale that range to 0..1. "
+            f"Resize to {rows} rows by {columns} columns, bilinear with antialiasing. "
+            "The input is float32 (batch, channels, rows, columns)."
+        ),
+        "postprocessing": f"Resize the logits back, bilinear. A pixel belongs to one of the regions where {rule}.",
+    }
+
+
+def _to_torchscript(network: nn.Module, probe: torch.Tensor, metadata: str) -> tuple[bytes, torch.Tensor]:
+    buffer = io.BytesIO()
+    torch.jit.save(torch.jit.script(network), buffer, _extra_files={"lesionseg.json": metadata})
+    return buffer.getvalue(), torch.jit.load(io.BytesIO(buffer.getvalue()))(probe)
+
+
+def _to_onnx(network: nn.Module, probe: torch.Tensor, metadata: str) -> tuple[bytes, torch.Tensor]:
+    try:
+        import onnxscript  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise InputError('ONNX export needs onnxscript. Install lesionseg with pip install ".[onnx]".') from error
+    batch = {0: torch.export.Dim("batch")}
+    program: Any = torch.onnx.export(
+        network, (probe[:2],), input_names=["image"], output_names=["logits"], dynamic_shapes=(batch,), verbose=False
+    )
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+    model.metadata_props.add(key="lesionseg.json", value=metadata)
+    content = model.SerializeToString()
+    return content, run_onnx(content, probe)

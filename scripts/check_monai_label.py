@@ -1,0 +1,245 @@
+"""Drive a real MONAI Label server through its HTTP API, and compare it with the other interfaces.
+
+python scripts/check_monai_label.py [--scan SCAN] [--stock STOCK_CONFIG]
+
+The first call installs MONAI Label, as scripts/monai-label does. Bundles that you have trained are not touched.
+"""
+
+import argparse
+import contextlib
+import email
+import email.policy
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import requests
+import torch
+from monai.bundle import ConfigParser
+
+from benchmark import SLICES, write_interpolated
+from monai_lesionseg import predict
+from monai_lesionseg.choices import NETWORKS
+from monai_lesionseg.datasets.phantom import chest_phantom
+from monai_lesionseg.io.grid import Grid
+from monai_lesionseg.io.image import Image
+from monai_lesionseg.io.nifti import encode_nifti
+from monai_lesionseg.io.readers import read_image
+from monai_lesionseg.io.weights import sha256_of
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+LABELS = {"left lung": 1, "right lung": 2, "infection": 3}
+
+
+def check(condition: object, claim: str) -> None:
+    if not condition:
+        raise SystemExit(f"FAILED: {claim}")
+    print(f"ok: {claim}", flush=True)
+
+
+class Server:
+    def __init__(self, port: int, home: Path) -> None:
+        self.url, self.home, self.models = f"http://127.0.0.1:{port}", home, home / "bundles"
+        self.session = requests.Session()
+        self.session.trust_env = False  # No proxy stands between us and this machine.
+
+    def ask(self, method: str, path: str, **options: Any) -> requests.Response:
+        response = self.session.request(method, self.url + path, timeout=900, **options)
+        response.raise_for_status()
+        return response
+
+    def infer(self, model: str, image: str) -> tuple[Image, dict[str, Any]]:
+        response = self.ask("POST", f"/infer/{model}", params={"image": image, "output": "all"})
+        header = f"Content-Type: {response.headers['Content-Type']}\r\n\r\n".encode()
+        params, mask = list(email.message_from_bytes(header + response.content, policy=email.policy.HTTP).walk())[1:]
+        path = self.home / Path(str(mask.get_filename())).name
+        path.write_bytes(bytes(mask.get_payload(decode=True)))  # type: ignore[arg-type]
+        return read_image(path), json.loads(params.get_payload(decode=True))
+
+
+@contextlib.contextmanager
+def serving(home: Path, studies: Path) -> Iterator[Server]:
+    """The documented command, with the usual environment but bundles of its own."""
+    environment = Path(os.environ.get("LABEL_HOME", CHECKOUT / ".monai-label")).resolve() / "venv"
+    environment.mkdir(parents=True, exist_ok=True)
+    (home / "venv").symlink_to(environment)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        server = Server(probe.getsockname()[1], home)
+    variables = os.environ | {
+        "LABEL_HOME": str(home),
+        "PORT": server.url.rpartition(":")[2],
+        "LESIONSEG_CACHE": str(home / "cache"),
+    }
+    with (home / "server.log").open("w") as log:
+        process = subprocess.Popen(
+            [CHECKOUT / "scripts/monai-label", studies], env=variables, stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            for _ in range(1800):
+                with contextlib.suppress(requests.ConnectionError):
+                    if process.poll() is not None or server.ask("GET", "/info/"):
+                        break
+                time.sleep(1)
+            check(process.poll() is None, "the server starts")
+            yield server
+        except BaseException:
+            print((home / "server.log").read_text()[-6000:], file=sys.stderr)
+            raise
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def agreement(a: Image, b: Image) -> float:
+    """The lowest Dice of the three labels, or 0 if the masks lie in different places."""
+    pairs = [(a.voxels == label, b.voxels == label) for label in LABELS.values()] if a.grid.matches(b.grid) else []
+    return min((2 * (x & y).sum() / (x.sum() + y.sum()) for x, y in pairs), default=0)
+
+
+def write_studies(folder: Path, real: Path | None) -> None:
+    phantom = chest_phantom((16, 128, 144))
+    image = nib.Nifti1Image(phantom.hu.T, phantom.grid.affine)
+    folder.mkdir()
+    for name, turn in {
+        "lps": [[0, 1], [1, 1], [2, 1]],
+        "ras": [[0, -1], [1, -1], [2, 1]],
+        "turned": [[2, -1], [0, 1], [1, -1]],
+    }.items():
+        nib.save(image.as_reoriented(np.array(turn)), folder / f"{name}.nii.gz")
+    tilted = phantom.grid.affine.copy()
+    tilted[2, 1] = 0.3 * tilted[1, 1]
+    (folder / "tilted.nii.gz").write_bytes(encode_nifti(phantom.hu.T, Grid(phantom.grid.shape, tilted)))
+    nib.save(nib.Nifti1Image(phantom.mask.T, phantom.grid.affine), folder.parent / "label.nii.gz")
+    if real:
+        write_interpolated(real, SLICES, folder / "real.nii.gz")
+
+
+def check_inference(server: Server, studies: Path, network: str) -> None:
+    model, output = f"ct_{network}", server.home / network
+    check(
+        server.ask("GET", "/info/").json()["models"][model]["labels"] == LABELS, f"/info lists {model} and its labels"
+    )
+    for result in predict(sorted(studies.glob("*.nii.gz")), output / "python", network=network):
+        mask, params = server.infer(model, result.case)
+        dice = agreement(mask, read_image(str(result.mask_path)))
+        check(dice >= 0.99, f"{model} gives Python's mask for {result.case} (Dice {dice:.4f})")
+        check(abs(params["infection_ratio"] - result.infection_ratio) < 1e-3, "and its infection ratio")
+
+    case = "real" if (studies / "real.nii.gz").exists() else "turned"
+    scan, bundle = studies / f"{case}.nii.gz", server.models / model
+    commands: dict[str, list[object]] = {
+        "lesionseg": ["monai_lesionseg", "predict", scan, "--network", network, "--output"],
+        "monai.bundle": [
+            "monai.bundle",
+            "run",
+            "--config_file",
+            bundle / "configs/inference.json",
+            "--bundle_root",
+            bundle,
+            "--input",
+            scan,
+            "--output_dir",
+        ],
+    }
+    served = server.infer(model, case)[0]
+    for name, arguments in commands.items():
+        subprocess.run(
+            [sys.executable, "-m", *map(str, arguments), str(output / name)], check=True, capture_output=True
+        )
+        dice = agreement(served, read_image(output / name / case / "mask.nii.gz"))
+        check(dice >= 0.99, f"{model} gives {name}'s mask for {case} (Dice {dice:.4f})")
+
+
+def check_training(server: Server, network: str) -> None:
+    model = f"ct_{network}"
+    weights = server.models / model / "models/model.pt"
+    original, (before, _) = weights.read_bytes(), server.infer(model, "lps")
+    # 3D Slicer sends the advertised options back, with the first of each list.
+    advertised = server.ask("GET", "/info/").json()["trainers"][model]["config"]
+    request = {key: value[0] if isinstance(value, list) else value for key, value in advertised.items()}
+    server.ask("POST", f"/train/{model}", params={"run_sync": True}, json=request | {"max_epochs": 3})
+
+    kept = weights.with_name("model_original.pt")
+    check(kept.read_bytes() == original != weights.read_bytes(), f"/train changes {model}, and keeps its original")
+    new, old = (torch.load(path, weights_only=True) for path in (weights, kept))
+    steps = {int(new[key] - old[key]) for key in new if key.endswith("num_batches_tracked")}
+    check(steps == {6}, f"it trained once: 3 epochs of 2 steps (counted {steps})")
+    after, params = server.infer(model, "lps")
+    (expected,) = predict(
+        server.home / "studies/lps.nii.gz", server.home / f"tuned-{network}", bundle=weights.parents[1], runtime="torch"
+    )
+    check(params["weights_sha256"] == sha256_of(weights) and agreement(after, before) < 0.99, "/infer then changes")
+    check(agreement(after, read_image(str(expected.mask_path))) >= 0.99, "to the eager mask of the new weights")
+
+    torch.save({key: value for key, value in new.items() if not key.startswith("head")}, weights)
+    with contextlib.suppress(requests.HTTPError):
+        server.infer(model, "lps")
+        check(False, "weights that do not fit are refused")
+    shutil.copyfile(kept, weights)
+    check(agreement(server.infer(model, "lps")[0], before) == 1, "copying the original back restores the first mask")
+
+
+def write_stock_bundle(config: Path, folder: Path) -> None:
+    """The stock pipeline under the ids that MONAI Label reads, with zeroed weights as in its own config."""
+    stock = ConfigParser.load_config_file(config)
+    stock |= {"network_def": stock["network"], "inferer": stock["evaluator"]["inferer"], "output_dir": str(folder)}
+    for key in ("evaluator", "initialize", "run"):
+        del stock[key]
+    for part in ("configs", "models"):
+        (folder / part).mkdir(parents=True)
+    (folder / "configs/inference.json").write_text(json.dumps(stock))
+    shutil.copy(CHECKOUT / "configs/metadata.json", folder / "configs")
+    state = ConfigParser(stock).get_parsed_content("network_def").state_dict()
+    torch.save({key: value * 0 for key, value in state.items()}, folder / "models/model.pt")
+
+
+def time_inference(server: Server) -> None:
+    times: dict[str, list[float]] = {model: [] for model in ("stock", *(f"ct_{network}" for network in NETWORKS))}
+    for _ in range(4):
+        for model, seconds in times.items():
+            start = time.perf_counter()
+            server.ask("POST", f"/infer/{model}", params={"image": "real", "output": "all"})
+            seconds.append(time.perf_counter() - start)
+    warm = {model: median(seconds[1:]) for model, seconds in times.items()}
+    for model, duration in warm.items():
+        print(f"warm /infer, {model}: {duration:.1f} s ({warm['stock'] / duration:.1f}x)")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scan", type=Path, help="a real chest CT, to check beside the phantoms")
+    parser.add_argument("--stock", type=Path, help="the stock bundle's config, to time /infer against on --scan")
+    options = parser.parse_args()
+    if options.stock and not options.scan:
+        parser.error("--stock needs --scan")
+    with tempfile.TemporaryDirectory() as name:
+        home = Path(name)
+        write_studies(home / "studies", options.scan)
+        if options.stock:
+            write_stock_bundle(options.stock, home / "bundles/stock")
+        with serving(home, home / "studies") as server:
+            for network in NETWORKS:
+                check_inference(server, home / "studies", network)
+            if options.stock:
+                time_inference(server)
+            with (home / "label.nii.gz").open("rb") as label:
+                server.ask("PUT", "/datastore/label", params={"image": "lps", "tag": "final"}, files={"label": label})
+            for network in NETWORKS:
+                check_training(server, network)
+
+
+if __name__ == "__main__":
+    main()

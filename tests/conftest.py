@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from builders import write_dataset, write_nifti
+from monai_lesionseg import predict
+from monai_lesionseg.datasets.phantom import chest_phantom
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LESIONSEG_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return chest_phantom((12, 128, 144))
+
+
+@pytest.fixture(scope="session")
+def scan(phantom, tmp_path_factory):
+    return write_nifti(tmp_path_factory.mktemp("scan") / "scan.nii.gz", phantom.hu, phantom.grid)
+
+
+@pytest.fixture(scope="session")
+def clean(scan, tmp_path_factory):
+    """What the shipped weights make of the clean scan."""
+    (result,) = predict(scan, tmp_path_factory.mktemp("clean"))
+    assert result.status == "ok", result.message
+    return result
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("dataset"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("LESIONSEG_DATA"):
+        pytest.skip("LESIONSEG_DATA is not set")
+    return Path(os.environ["LESIONSEG_DATA"])

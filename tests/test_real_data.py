@@ -1,0 +1,45 @@
+"""The shipped weights on real scans that they were not trained on."""
+
+import numpy as np
+import pytest
+
+from builders import dice, load
+from monai_lesionseg import evaluate, predict
+
+NETWORKS = ["msdcanet", "mslunet"]
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_scans_with_a_known_finding(real_data, tmp_path, network):
+    inputs = [real_data / "ct-unlabelled", real_data / "ct-dicom/P002"]
+    results = {result.case: result for result in predict(inputs, tmp_path, network=network)}
+    assert results["normal002"].infection_ratio <= 0.002
+    assert results["LIDC-IDRI-0001"].infection_ratio <= 0.01 <= results["cap002"].infection_ratio
+    assert results["P002"].report["left"]["infection_ml"] >= 0.9 * results["P002"].infection_ml > 100
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_validation_split(real_data, tmp_path, network):
+    summary = evaluate(real_data / "ct", tmp_path, split="val", network=network).summary
+    assert summary["lung_dice"] > 0.97
+    assert summary["infection_dice"] > 0.8
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_tuned_path_gives_the_eager_mask(real_data, tmp_path, network):
+    scan = real_data / "ct/images/coronacases_006.nii.gz"
+    tuned, eager = (
+        load(predict(scan, tmp_path / r, network=network, runtime=r)[0].mask_path) for r in ("auto", "torch")
+    )
+    assert min(dice(tuned == label, eager == label) for label in (1, 2, 3)) >= 0.995
+
+
+def test_single_slices_are_measured_unless_they_show_the_abdomen(real_data, tmp_path):
+    results = predict(real_data / "ct-dicom/single-slices", tmp_path)
+    assert [result.case[:7] for result in results if result.status == "failed"] == ["A027284"]
+
+
+def test_radiographs_are_refused(real_data, tmp_path):
+    pictures = sorted((real_data / "covid-qu-ex").glob("**/Val/**/images/*"))[::10]
+    assert len(pictures) > 40
+    assert np.mean([result.status == "failed" for result in predict(pictures, tmp_path)]) >= 0.95
