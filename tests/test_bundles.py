@@ -41,7 +41,9 @@ def files(bundle):
 
 def test_the_root_configs_describe_one_model():
     train, inference, metadata = (Bundle(ROOT).config(f"{name}.json") for name in ("train", "inference", "metadata"))
-    assert {key: train[key] for key in MODEL_IDS if key != "augmentation"}.items() <= inference.items()
+    assert {
+        key: train[key] for key in MODEL_IDS if key not in ("augmentation", "crop_size", "loss")
+    }.items() <= inference.items()
     assert metadata["required_packages_version"] == {"monai-lesionseg": __version__}
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from builders import PATIENT, ct_slices, read_csv, run, write_nifti, write_series
 from monai_lesionseg import InputError, predict
+from monai_lesionseg.io.dicom_headers import AXIAL_CT
 from monai_lesionseg.io.tables import read_table
 from monai_lesionseg.workflows.cases import find_jobs
 
@@ -28,7 +29,7 @@ def redone(before, output):
 
 
 def names(*inputs):
-    return [job.name for job in find_jobs(inputs)[0]]
+    return [job.name for job in find_jobs(inputs, AXIAL_CT)[0]]
 
 
 def test_only_changed_cases_are_done_again(phantom, cohort, tmp_path):

@@ -119,9 +119,8 @@ def test_batches_depend_on_the_step_alone_and_balance_patients():
         tensor = torch.full((1, slices, 4, 4), value)
         return {"image": tensor, "label": tensor, "patient": str(value), "weight": 1}
 
-    batches = SliceBatches(
-        [volume(0.0, 100), volume(1.0, 1)], Compose(), batch_size=2000, crop_size=(4, 4), partial_weight=1, seed=0
-    )
+    sizes = {"batch_size": 2000, "roi_size": (4, 4), "crop_size": (4, 4)}
+    batches = SliceBatches([volume(0.0, 100), volume(1.0, 1)], Compose(), **sizes, partial_weight=1, seed=0)
     assert torch.equal(batches[3]["image"], batches[3]["image"])
     assert not torch.equal(batches[3]["image"], batches[4]["image"])
     assert batches[0]["image"].mean() == pytest.approx(1 / (1 + 100**0.55), abs=0.02)

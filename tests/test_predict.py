@@ -16,7 +16,7 @@ from monai_lesionseg.io.readers import read_image
 
 
 def axial(result):
-    return read_image(result.mask_path, indices=True).voxels
+    return read_image(result.mask_path, labels=True).voxels
 
 
 @pytest.mark.parametrize("network", ["msdcanet", "mslunet"])

@@ -138,7 +138,7 @@ def test_fine_tuning_with_own_labels_and_three_channels(tmp_path, network):
     assert metadata["inputs"]["image"]["num_channels"] == 3
     assert min(record(tmp_path / "run")["metrics"][f"val_{name}_dice"] for name in ("red", "blue")) > 0.75
     (result,) = predict(tmp_path / "i0.png", tmp_path / "out", bundle=bundle)
-    assert result.report["labels"]["blue"]["voxels"] == (np.asarray(Image.open(result.mask_path)) == 2).sum() > 0
+    assert result.report["labels"]["blue"]["area_pixels"] == (np.asarray(Image.open(result.mask_path)) == 2).sum() > 0
 
 
 def test_fine_tuning_starts_from_the_shipped_weights_and_takes_more_labels(dataset, tmp_path):

@@ -1,6 +1,11 @@
 """What ships. The command line reads this before anything heavy is imported."""
 
-TASKS = ("ct",)
 NETWORKS = ("msdcanet", "mslunet")
-DEFAULT_NETWORK = "msdcanet"
 RUNTIMES = ("auto", "f32", "torch")
+
+DEFAULT_TASK = "ct"
+SHIPPED_TASKS = ("ct", "cxr", "breast", "polyp", "skin")
+TASKS = (*SHIPPED_TASKS, "hand")
+
+DEFAULT_NETWORKS = dict.fromkeys(TASKS, "msdcanet")
+"""For each task with weights, the network that scored better on its validation split."""

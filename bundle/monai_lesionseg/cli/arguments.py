@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from monai_lesionseg import __version__
-from monai_lesionseg.choices import DEFAULT_NETWORK, NETWORKS, RUNTIMES, TASKS
+from monai_lesionseg.choices import DEFAULT_TASK, NETWORKS, RUNTIMES, TASKS
 
 Parser = argparse.ArgumentParser
 
@@ -29,6 +29,7 @@ def build_parser() -> Parser:
         help="a file, a DICOM series, a folder or zip of either, or a CSV with the columns case and path",
     )  # fmt: skip
     predict.add_argument("--lung-mask", type=Path, metavar="MASK", help="use this instead of the predicted lung")
+    predict.add_argument("--tile", action="store_true", help="sliding windows at the image's own resolution")
     _add_report(predict)
     _add_model(predict)
     _add_runtime(predict)
@@ -46,7 +47,8 @@ def build_parser() -> Parser:
     train.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     train.add_argument("--epochs", type=int, help="passes over the slices")
     train.add_argument("--finetune", action="store_true", help="start from the shipped weights, or those of --bundle")
-    train.add_argument("--own-labels", action="store_true", help="learn the datalist's labels, not lung and infection")
+    train.add_argument("--own-labels", action="store_true", help="learn the datalist's labels, not the task's")
+    train.add_argument("--tile", action="store_true", help="train on windows at the images' own resolution")
     train.add_argument(
         "--set", dest="settings", action="append", default=[], metavar="ID=VALUE",
         help="override an id of configs/train.json, as in seed=1 or network_def#attention_gate=false",
@@ -68,8 +70,8 @@ def _add_dataset(parser: Parser) -> None:
 
 
 def _add_model(parser: Parser, *, own: bool = True) -> None:
-    parser.add_argument("--task", choices=TASKS, help=f"(default: {TASKS[0]})")
-    parser.add_argument("--network", choices=NETWORKS, help=f"(default: {DEFAULT_NETWORK})")
+    parser.add_argument("--task", choices=TASKS, help=f"(default: {DEFAULT_TASK})")
+    parser.add_argument("--network", choices=NETWORKS, help="(default: the better one for the task)")
     if own:
         parser.add_argument("--bundle", type=Path, metavar="DIR", help="your own bundle, instead of shipped weights")
 

@@ -9,12 +9,14 @@ from typing import Any
 
 from monai_lesionseg.datasets.case import Case, MaskFile
 from monai_lesionseg.datasets.layouts import guess_patient, read_covid_ct_seg, read_folders
+from monai_lesionseg.datasets.picture_layouts import read_pictures
 from monai_lesionseg.datasets.splits import assign_splits, split_name
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import Paths, as_paths, encode_json
 from monai_lesionseg.io.image import stem_of
 
 SCHEMA_VERSION = 1
+_LAYOUTS = (read_folders, read_covid_ct_seg, read_pictures)
 _DECATHLON_KEYS = {"train": "training", "val": "validation"}
 _STATE_LABELS = 'State what the values mean in a datalist, as in "labels": {"1": "lung", "2": "infection"}.'
 
@@ -57,9 +59,11 @@ def _read_source(path: Path) -> list[Case]:
         cases = _read_datalist(path)
     elif listed := [file for file in (path / "datalist.json", path / "dataset.json") if file.is_file()]:
         cases = _read_datalist(listed[0])
-    elif (cases := read_folders(path)) is None and (cases := read_covid_ct_seg(path)) is None:
+    else:
+        cases = next((found for read in _LAYOUTS if (found := read(path)) is not None), None)
+    if cases is None:
         raise InputError(
-            f"{path}: it has neither images/ with lungs/ or infection/, nor COVID-19-CT-Seg's folders, so its masks "
+            f"{path}: it has none of the known layouts, such as images/ with lungs/ and infection/, so its masks "
             f"are ambiguous: 1 could be lung or infection. {_STATE_LABELS}"
         )
     if not cases:

@@ -16,10 +16,10 @@ _COVID_CT_SEG_LABELS = {"1": "left lung", "2": "right lung", "3": "infection"}
 
 def read_folders(root: Path) -> list[Case] | None:
     """``images/`` with ``lungs/``, ``infection/`` or both, matched by name, and optionally ``cases.csv``."""
-    folders = {name: _by_key(root / name) for name in _MASK_FOLDERS if (root / name).is_dir()}
+    folders = {name: images_by_key(root / name) for name in _MASK_FOLDERS if (root / name).is_dir()}
     if not folders or not (root / "images").is_dir():
         return None
-    images, table = _by_key(root / "images"), root / "cases.csv"
+    images, table = images_by_key(root / "images"), root / "cases.csv"
     cases = []
     for row in read_table(table, ["case"]) if table.exists() else [{"case": name} for name in images]:
         name = row["case"]
@@ -41,9 +41,9 @@ def read_covid_ct_seg(root: Path) -> list[Case] | None:
     scans = folders.get("covid-19-ct-seg_20cases") or folders.get("ct_scans")
     if scans is None or "lung_and_infection_mask" not in folders:
         return None
-    masks = _by_key(folders["lung_and_infection_mask"], _covid_ct_seg_name)
+    masks = images_by_key(folders["lung_and_infection_mask"], _covid_ct_seg_name)
     cases = []
-    for name, image in _by_key(scans, _covid_ct_seg_name).items():
+    for name, image in images_by_key(scans, _covid_ct_seg_name).items():
         if name not in masks:
             raise InputError(f"{image}: it has no mask in {folders['lung_and_infection_mask']}.")
         cases.append(Case(name, guess_patient(Path(name)), image, (MaskFile(masks[name], _COVID_CT_SEG_LABELS),)))
@@ -65,7 +65,8 @@ def _covid_ct_seg_name(path: Path) -> str:
     return "_".join([name.split("_")[0], *re.findall(r"\d+", name)])
 
 
-def _by_key(folder: Path, key: Callable[[Path], str] = stem_of) -> dict[str, Path]:
+def images_by_key(folder: Path, key: Callable[[Path], str] = stem_of) -> dict[str, Path]:
+    """The images and series in a folder, by their names without extension."""
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         is_image = path.is_dir() or format_of(path) or path.suffix.lower() in (".dcm", ".zip")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.transforms import Compose
+from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
 from monai_lesionseg.errors import InputError
@@ -29,6 +30,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
 
     Args:
         volumes: items from :class:`ToTrainingSlicesd`.
+        roi_size: the network's window. A slice of another size is cut to it at random, or padded.
         crop_size: the window cut from each slice in the first part of a run; smaller is faster.
         partial_weight: how often a case that lacks some region's labels is drawn, relative to a full one.
         thicken_prob: how often a slice is blended with its neighbour.
@@ -41,6 +43,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         augmentation: Compose,
         *,
         batch_size: int,
+        roi_size: Sequence[int],
         crop_size: Sequence[int],
         partial_weight: float,
         thicken_prob: float = 0.0,
@@ -51,7 +54,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         if not self.volumes:
             raise InputError("There is nothing to train on. Give --dataset_dir DIR.")
         self.augmentation, self.batch_size, self.crop_size = augmentation, batch_size, crop_size
-        self.thicken_prob, self.seed, self.workers = thicken_prob, seed, workers
+        self.roi_size, self.thicken_prob, self.seed, self.workers = roi_size, thicken_prob, seed, workers
         distributed = torch.distributed.is_initialized()
         self.rank, ranks = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if distributed else (0, 1)
 
@@ -87,4 +90,10 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         """A slice, at times blended with a neighbour into a thicker one, whose partial volumes are no lesions."""
         other = int(np.clip(z + random.choice((-1, 1)), 0, volume["image"].shape[1] - 1))
         share = random.uniform(0.2, 0.5) * (random.random() < self.thicken_prob)
-        return {key: volume[key][:, z].float().lerp(volume[key][:, other].float(), share) for key in ("image", "label")}
+        spare = [own - wanted for own, wanted in zip(volume["image"].shape[2:], self.roi_size, strict=True)]
+        top, left = (int(random.integers(n + 1)) if n > 0 else 0 for n in spare)
+        sample = {}
+        for key in ("image", "label"):
+            window = volume[key][:, [z, other], top : top + self.roi_size[0], left : left + self.roi_size[1]].float()
+            sample[key] = F.pad(window[:, 0].lerp(window[:, 1], share), [0, max(0, -spare[1]), 0, max(0, -spare[0])])
+        return sample

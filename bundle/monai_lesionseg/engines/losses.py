@@ -12,16 +12,23 @@ class PartialDiceBCELoss(nn.Module):
 
     Args:
         recall_weight: Tversky's weight of a missed pixel, against one minus it for a false one. 0.5 is Dice.
+        image_weight: the share of the Dice term that is a mean over images, in which a small lesion counts as much
+            as a large one.
     """
 
-    def __init__(self, recall_weight: float = 0.5) -> None:
+    def __init__(self, recall_weight: float = 0.5, image_weight: float = 0.0) -> None:
         super().__init__()
-        self.recall_weight = recall_weight
+        self.recall_weight, self.image_weight = recall_weight, image_weight
 
     def forward(self, logits: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
         logits, known, truth = logits.float().contiguous(), (label >= 0).float(), label.clamp(min=0)
         entropy = F.binary_cross_entropy_with_logits(logits, truth, weight=known)
         guess = logits.sigmoid() * known
-        hits, guessed, true = (x.sum(dim=(0, 2, 3)) for x in (guess * truth, guess, truth))
-        overlap = (hits + 1) / ((1 - self.recall_weight) * guessed + self.recall_weight * true + 1)
-        return entropy + (1 - overlap).mean()
+        sums = torch.stack([x.sum(dim=(2, 3)) for x in (guess * truth, guess, truth)])
+        present = sums[2] > 1
+        by_image = (self._shortfall(sums) * present).sum(dim=0) / present.sum(dim=0).clamp(min=1)
+        return entropy + torch.lerp(self._shortfall(sums.sum(dim=1)), by_image, self.image_weight).mean()
+
+    def _shortfall(self, sums: torch.Tensor) -> torch.Tensor:
+        hits, guessed, true = sums
+        return 1 - (hits + 1) / ((1 - self.recall_weight) * guessed + self.recall_weight * true + 1)

@@ -1,4 +1,4 @@
-"""What DICOM headers say about frames: where each lies, and what its values mean."""
+"""What DICOM headers say: whether a task can take a file, where its frames lie, and what their values mean."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,12 @@ pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
 
 _CT_CLASSES = {uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage}
 _MAX_TILT_DEGREES = 40
+_LATERAL_VIEWS = ("LL", "RL", "LAT", "LATERAL")
+# Common terms of PS3.16 Annex L. Sites also write their own, which say nothing sure.
+_BODY_PARTS = {
+    *("ABDOMEN", "ANKLE", "ARM", "BREAST", "CHEST", "CSPINE", "ELBOW", "FINGER", "FOOT", "HAND", "HEAD", "HEART"),
+    *("HIP", "KIDNEY", "KNEE", "LEG", "LIVER", "LSPINE", "NECK", "PELVIS", "SHOULDER", "SKULL", "THYROID", "WRIST"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +61,41 @@ def read_dataset(file: File, *, pixels: bool = False) -> Dataset:
     return dataset
 
 
-def why_not_axial_ct(dataset: Dataset) -> str | None:
-    """What a file is instead, or None if it holds axial CT."""
+@dataclass(frozen=True)
+class Wanted:
+    """Which DICOM images a task takes: axial CT series, or else single images of other modalities.
+
+    Attributes:
+        body_parts: the standard's terms for what single images may show. Any will do if there are none.
+    """
+
+    modalities: tuple[str, ...] = ("CT",)
+    body_parts: tuple[str, ...] = ()
+
+    @property
+    def is_series(self) -> bool:
+        return "CT" in self.modalities
+
+    def why_not(self, dataset: Dataset) -> str | None:
+        """What a file is instead, or None if it is wanted."""
+        if (modality := dataset.get("Modality") or self.modalities[0]) not in self.modalities:
+            return f"its modality is {modality}, not {' or '.join(self.modalities)}"
+        if self.is_series:
+            return _why_not_axial_ct(dataset)
+        part = str(dataset.get("BodyPartExamined") or "").upper()
+        if self.body_parts and part in _BODY_PARTS and part not in self.body_parts:
+            return f"it shows the body part {part}, not {self.body_parts[0]}"
+        sideways = {"A", "P"} & {direction[:1] for direction in dataset.get("PatientOrientation") or ()}
+        if "CHEST" in self.body_parts and (sideways or dataset.get("ViewPosition") in _LATERAL_VIEWS):
+            return "it is a lateral view, not a frontal one"
+        return None
+
+
+AXIAL_CT = Wanted()
+
+
+def _why_not_axial_ct(dataset: Dataset) -> str | None:
     kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
-    modality = dataset.get("Modality") or "CT"
-    if modality != "CT":
-        return f"its modality is {modality}, not CT"
     if kind and kind not in _CT_CLASSES:
         return f"it is a {uid.UID(kind).name.removesuffix(' Storage')}, such as a dose report, not a CT image"
     if "LOCALIZER" in (dataset.get("ImageType") or ()):

@@ -22,12 +22,15 @@ _END_OF_IMAGE = b"\xff\xd9"
 
 
 def stored_frames(name: object, dataset: Dataset) -> Iterator[np.ndarray]:
-    """Each frame's stored values, with their sign, before any rescale."""
+    """Each frame's stored values, with their sign, before any rescale or change of colour space."""
     if "PixelData" not in dataset:
         raise InputError(f"{name}: the file is truncated: it has no pixels. Export the series again.")
-    shape, count = (dataset.Rows, dataset.Columns), int(dataset.get("NumberOfFrames") or 1)
+    count, samples = int(dataset.get("NumberOfFrames") or 1), dataset.get("SamplesPerPixel", 1)
+    shape = (dataset.Rows, dataset.Columns, samples)[: 2 + (samples > 1)]
+    if hasattr(dataset, "pixel_array_options"):  # Unlike pydicom 2, version 3 would turn YBR into RGB.
+        dataset.pixel_array_options(raw=True)
     decoder = _DECODERS.get(dataset.file_meta.TransferSyntaxUID)
-    frames = _decoded(name, dataset, decoder, count) if decoder else dataset.pixel_array.reshape(count, *shape)
+    frames = _decoded(name, dataset, decoder, count, shape) if decoder else dataset.pixel_array.reshape(count, *shape)
     for frame in frames:
         # Only the low BitsStored bits count, and JPEG hands a signed value over as if it had no sign.
         spare = 8 * frame.itemsize - dataset.BitsStored
@@ -35,7 +38,7 @@ def stored_frames(name: object, dataset: Dataset) -> Iterator[np.ndarray]:
         yield (values << spare) >> spare if spare > 0 else values
 
 
-def _decoded(name: object, dataset: Dataset, decoder: str, count: int) -> Iterator[np.ndarray]:
+def _decoded(name: object, dataset: Dataset, decoder: str, count: int, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
     if hasattr(encaps, "generate_frames"):
         streams = encaps.generate_frames(dataset.PixelData, number_of_frames=count)
     else:  # pydicom 2, which MONAI Label needs
@@ -43,6 +46,6 @@ def _decoded(name: object, dataset: Dataset, decoder: str, count: int) -> Iterat
     for stream in streams:
         if _END_OF_IMAGE not in stream[-16:]:  # libjpeg would fill in the rest without a word.
             raise InputError(f"{name}: its compressed pixels are truncated. Export the series again.")
-        out = np.empty((dataset.Rows, dataset.Columns), f"u{dataset.BitsAllocated // 8}")
+        out = np.empty(shape, f"u{dataset.BitsAllocated // 8}")
         # With `out`, a stream that claims another size than the header is refused, not allocated.
         yield getattr(imagecodecs, decoder)(stream, out=out.data.cast("B")).reshape(out.shape)

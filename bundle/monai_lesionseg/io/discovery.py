@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from pydicom import uid
 
 from monai_lesionseg.errors import InputError, reading
-from monai_lesionseg.io.dicom_headers import is_dicom, read_dataset, why_not_axial_ct
+from monai_lesionseg.io.dicom_headers import AXIAL_CT, Wanted, is_dicom, read_dataset
 from monai_lesionseg.io.files import File, PathLike, open_archive
 from monai_lesionseg.io.image import Source, format_of
 
@@ -26,11 +26,11 @@ class Found:
         if self.unreadable:
             return self.unreadable[0][1]
         if reasons:
-            return f"{path}: holds no axial CT: {'; '.join(list(reasons)[:3])}."
-        return f"{path}: holds no DICOM, NIfTI, NRRD, MHA, PNG or JPEG image."
+            return f"{path}: holds no image for this task: {'; '.join(list(reasons)[:3])}."
+        return f"{path}: holds no DICOM, NIfTI, NRRD, MHA, PNG, JPEG, TIFF or BMP image."
 
 
-def discover(path: Path, ignore: Collection[Path] = ()) -> Found:
+def discover(path: Path, wanted: Wanted = AXIAL_CT, ignore: Collection[Path] = ()) -> Found:
     """Group what lies under ``path`` into images, reading headers only.
 
     Args:
@@ -50,7 +50,7 @@ def discover(path: Path, ignore: Collection[Path] = ()) -> Found:
             plain.append(Source(str(file), kind, (file,)))
         elif file.location.name.upper() == "DICOMDIR":
             discs.add(file.location.parent)
-        elif _sort_dicom(file, series, skipped, found):
+        elif _sort_dicom(file, wanted, series, skipped, found) and wanted.is_series:
             dicom_folders.add(file.location.parent)
 
     found.sources += [Source(_common_path(files), "dicom", tuple(files), key) for key, files in series.items()]
@@ -65,9 +65,9 @@ def discover(path: Path, ignore: Collection[Path] = ()) -> Found:
     return found
 
 
-def single_source(path: PathLike) -> Source:
+def single_source(path: PathLike, wanted: Wanted = AXIAL_CT) -> Source:
     """The one image at ``path``."""
-    found = discover(Path(path))
+    found = discover(Path(path), wanted)
     if not found.sources:
         raise InputError(found.why_empty(Path(path)))
     if len(found.sources) > 1:
@@ -98,7 +98,7 @@ def _is_litter(path: PurePath) -> bool:
 
 
 def _sort_dicom(
-    file: File, series: dict[str, list[File]], skipped: dict[tuple[str, str], list[File]], found: Found
+    file: File, wanted: Wanted, series: dict[str, list[File]], skipped: dict[tuple[str, str], list[File]], found: Found
 ) -> bool:
     """File a DICOM file under its series, and say whether it is one."""
     try:
@@ -111,8 +111,10 @@ def _sort_dicom(
             if dataset.file_meta.get("MediaStorageSOPClassUID") == uid.MediaStorageDirectoryStorage:
                 return True
             key = str(dataset.get("SeriesInstanceUID") or "")
-            if reason := why_not_axial_ct(dataset):
+            if reason := wanted.why_not(dataset):
                 skipped.setdefault((key, reason), []).append(file)
+            elif not wanted.is_series:
+                found.sources.append(Source(str(file), "dicom-picture", (file,)))
             elif key:
                 series.setdefault(key, []).append(file)
             else:

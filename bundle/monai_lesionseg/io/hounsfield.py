@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-import PIL.Image
 from scipy import ndimage
 
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.appearance import as_grey, bright_threshold, coloured_share, edge_sharpness, sample_of
 from monai_lesionseg.io.image import Image
 
 LUNG_WINDOW = (-1250, 250)
@@ -23,7 +23,7 @@ def to_hounsfield(image: Image, rescale: tuple[float, float] | None = None) -> I
     """
     if rescale is None and image.source.format == "picture":
         return _from_picture(image)
-    sample = _sample(image.voxels)
+    sample = sample_of(image.voxels, 64)
     if rescale is None and image.source.format != "dicom" and sample.min() >= 0 and 128 <= sample.max() <= 255:
         low, high = LUNG_WINDOW
         rescale = ((high - low) / 255, low)
@@ -40,10 +40,6 @@ def to_hounsfield(image: Image, rescale: tuple[float, float] | None = None) -> I
     for target, values in zip(hu, image.voxels, strict=True):
         target[:] = np.rint(values * np.float32(slope) + np.float32(intercept)).clip(-32768, 32767)
     return replace(image, voxels=hu)
-
-
-def _sample(voxels: np.ndarray) -> np.ndarray:
-    return voxels[tuple(slice(None, None, max(1, n // 64)) for n in voxels.shape)].astype(np.float32)
 
 
 def _check_values(image: Image, hu: np.ndarray, slope: float, intercept: float) -> None:
@@ -72,20 +68,15 @@ def _looks_like_hu(hu: np.ndarray) -> bool:
 
 def _from_picture(image: Image) -> Image:
     """Undo an unknown linear window by two landmarks: soft tissue, and the darkest air inside the body."""
-    from skimage.filters import threshold_otsu  # Slow to load, and only pictures need it.
-
-    grey = image.voxels[0].astype(np.float32)
-    if grey.ndim == 3:
-        if (np.ptp(grey, axis=2) > 24).mean() > 0.05:
-            raise InputError(f"{image.source}: it is a colour picture, not a CT slice.")
-        grey = grey.mean(axis=2)
+    if coloured_share(image.voxels, 24) > 0.05:
+        raise InputError(f"{image.source}: it is a colour picture, not a CT slice. Check the file, and --task.")
+    grey = as_grey(image.voxels)[0].astype(np.float32)
     step = max(1, min(grey.shape) // 256)
     small = grey[::step, ::step]
-    threshold = threshold_otsu(small)
-    bright = small > threshold
+    bright = small > bright_threshold(small)
     if not bright.any() or min(small.shape) < 16:
         raise InputError(f"{image.source}: the picture is blank, or too small to be a CT slice.")
-    if not _has_ct_contrast(small, threshold):
+    if edge_sharpness(small) < 1.25:
         raise InputError(f"{image.source}: it lacks the even tissue and sharp edges of a CT slice. Is it a radiograph?")
     enclosed = ndimage.binary_fill_holes(bright) & ~bright
     tissue, air = np.median(small[bright]), np.percentile(small[enclosed if enclosed.mean() > 0.02 else ~bright], 3)
@@ -97,14 +88,3 @@ def _from_picture(image: Image) -> Image:
     return replace(
         image, voxels=np.rint(hu).clip(-32768, 32767).astype(np.int16)[None], warnings=(*image.warnings, note)
     )
-
-
-def _has_ct_contrast(grey: np.ndarray, threshold: float) -> bool:
-    """A section steps from air to an even tissue within a pixel or two, where a projection shades gradually."""
-    coarse = np.asarray(PIL.Image.fromarray(grey).resize((96, 96), PIL.Image.Resampling.BOX))
-    bright = coarse > threshold
-    edge = bright & ~ndimage.binary_erosion(bright, border_value=1)
-    if not edge.any():
-        return False
-    low, high = np.percentile(coarse[bright], [25, 75])
-    return bool(np.percentile(np.hypot(*np.gradient(coarse))[edge], 75) > 1.25 * (high - low))

@@ -9,7 +9,7 @@ import numpy as np
 from monai_lesionseg.io.files import File
 from monai_lesionseg.io.grid import Grid
 
-Format = Literal["nifti", "itk", "picture", "dicom"]
+Format = Literal["nifti", "itk", "picture", "dicom", "dicom-picture"]
 
 _FORMATS: dict[str, Format] = {
     ".nii.gz": "nifti",
@@ -19,6 +19,9 @@ _FORMATS: dict[str, Format] = {
     ".png": "picture",
     ".jpg": "picture",
     ".jpeg": "picture",
+    ".tif": "picture",
+    ".tiff": "picture",
+    ".bmp": "picture",
 }
 
 
@@ -39,7 +42,7 @@ class Source:
 
     Attributes:
         name: the path to quote to the user.
-        uid: the SeriesInstanceUID, which tells series in one folder apart.
+        uid: the SeriesInstanceUID, which tells series in one folder apart; empty for a file on its own.
     """
 
     name: str
@@ -53,9 +56,14 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """Voxels in the axial view of their grid, and what the user should know about them."""
+    """Voxels in the axial view of their grid, and what the user should know about them.
+
+    Attributes:
+        pixel_mm2: a pixel's area, for a picture whose header gives its scale.
+    """
 
     source: Source
     voxels: np.ndarray = field(repr=False)
     grid: Grid
     warnings: tuple[str, ...] = ()
+    pixel_mm2: float | None = None

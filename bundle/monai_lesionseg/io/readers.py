@@ -6,6 +6,8 @@ import numpy as np
 
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.dicom import read_series
+from monai_lesionseg.io.dicom_headers import AXIAL_CT, Wanted
+from monai_lesionseg.io.dicom_picture import read_dicom_picture
 from monai_lesionseg.io.discovery import single_source
 from monai_lesionseg.io.files import PathLike
 from monai_lesionseg.io.image import Image, Source
@@ -16,14 +18,17 @@ from monai_lesionseg.io.pictures import read_picture
 Location = PathLike | Source
 
 
-def read_image(location: Location, *, indices: bool = False) -> Image:
+def read_image(location: Location, wanted: Wanted = AXIAL_CT, *, labels: bool = False) -> Image:
     """The values that the file means, in the axial view.
 
     Args:
-        indices: give a palette picture's indices instead of its colours.
+        wanted: the DICOM images to look for at a path.
+        labels: it is a mask, so a palette picture gives its indices instead of its colours.
     """
-    source = location if isinstance(location, Source) else single_source(location)
+    source = location if isinstance(location, Source) else single_source(location, wanted)
     match source.format:
+        case "dicom-picture":
+            return read_dicom_picture(source)
         case "dicom":
             voxels, grid = read_series(source)
         case "nifti":
@@ -31,7 +36,7 @@ def read_image(location: Location, *, indices: bool = False) -> Image:
         case "itk":
             voxels, grid = read_itk(source.files[0])
         case "picture":
-            voxels, grid = read_picture(source.files[0], indices=indices)
+            voxels, grid = read_picture(source.files[0], labels=labels)
     if voxels.dtype.kind == "f" and not (np.isfinite(voxels.min()) and np.isfinite(voxels.max())):
         raise InputError(f"{source}: some voxels are NaN or infinite. Export it again, or fill them with air.")
     return Image(source, grid.to_axial(voxels), grid)
@@ -43,7 +48,7 @@ def read_mask(location: Location, image: Image, allowed: Collection[int] | None 
     Args:
         allowed: the values that have a meaning, besides 0.
     """
-    mask = read_image(location, indices=True)
+    mask = read_image(location, labels=True)
     if mask.voxels.ndim > 3:
         raise InputError(f"{mask.source}: it is a colour picture. Save the mask as a grey or palette PNG.")
     voxels = mask.voxels

@@ -15,6 +15,12 @@ def stray_parts(mask: np.ndarray, min_share: float) -> np.ndarray:
     return small[parts] if small.any() else np.zeros_like(mask)
 
 
+def weak_parts(logits: np.ndarray, peak: float) -> np.ndarray:
+    """The parts of a volume's positive logits in which none reaches ``peak``."""
+    parts = cc3d.connected_components(logits > 0, connectivity=26)
+    return (parts > 0) & ~np.isin(parts, np.unique(parts[logits >= peak]))
+
+
 def part_centres(mask: np.ndarray, min_voxels: float) -> np.ndarray:
     """``(N, 3)``: the centres, in voxels, of the 26-connected parts of at least ``min_voxels``."""
     box = bounding_box(mask)

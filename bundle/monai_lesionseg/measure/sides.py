@@ -19,11 +19,26 @@ def dividing_columns(hu: np.ndarray, lung: np.ndarray) -> np.ndarray:
     darker it is, and straying from the body's midline costs a little. So the path follows the mediastinum,
     goes around a lung that reaches across the midline, and takes the junction line where the lungs touch.
     """
+    slices = bounding_box(lung)[0]
+    if slices.start == slices.stop:
+        return np.zeros(lung.shape[:2], np.int32)
+    return _divide(hu, lung, *_midline(hu[slices], lung[slices]))
+
+
+def projected_dividing_columns(lung: np.ndarray) -> np.ndarray:
+    """The same for a radiograph. Its midline lies between the lungs, or in the picture's middle if it has one lung."""
+    _, rows, columns = bounding_box(lung)
+    if rows.start == rows.stop:
+        return np.zeros(lung.shape[:2], np.int32)
+    # Two lungs span more than a single one, which is far taller than wide.
+    span = columns if columns.stop - columns.start > 0.75 * (rows.stop - rows.start) else slice(0, lung.shape[2])
+    dark = np.broadcast_to(np.int16(-900), lung.shape)
+    return _divide(dark, lung, (span.start + span.stop) / 2, span.stop - span.start)
+
+
+def _divide(hu: np.ndarray, lung: np.ndarray, midline: float, width: float) -> np.ndarray:
     boundary = np.zeros(lung.shape[:2], np.int32)
     slices, rows, _ = bounding_box(lung)
-    if slices.start == slices.stop:
-        return boundary
-    midline, width = _midline(hu[slices], lung[slices])
     step = max(1, round(width / 200))
     band = np.arange(max(0, int(midline - 0.3 * width)), min(lung.shape[2], int(midline + 0.3 * width) + 1), step)
     cells = slices, slice(rows.start, rows.stop, step), slice(band[0], band[-1] + 1, step)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from monai_lesionseg.io.appearance import value_range
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.pictures import colour_of
 from monai_lesionseg.measure.chest import CONSOLIDATION_HU
 from monai_lesionseg.measure.coverage import slice_areas
 from monai_lesionseg.reports.pages import render
-from monai_lesionseg.reports.views import View
+from monai_lesionseg.reports.views import SIDE, View
 
 MAX_SLICES = 80
 """The slider's stops. More would add size and time, and the mask is there for a proper viewer."""
@@ -26,7 +27,7 @@ def case_page(
 ) -> bytes:
     """One self-contained page. The last label, such as infection, decides which planes are shown first."""
     voxels, (slice_mm, row_mm, column_mm) = scan.voxels, scan.grid.spacing
-    window = window or (float(voxels.min()), float(voxels.max()))
+    window = window or value_range(voxels)
     top = max(map(int, labels))
     areas = slice_areas(mask)
     lesions = np.array([np.count_nonzero(plane == top, axis=1) for plane in mask])  # By slice and row.
@@ -35,7 +36,8 @@ def case_page(
     first = int((by_slice if by_slice.any() else areas).argmax())
     used = np.flatnonzero(areas) if areas.any() else np.arange(len(mask))
     shown = sorted({first, *np.linspace(used[0], used[-1], MAX_SLICES).round().astype(int).tolist()}, reverse=True)
-    slices = [View.of(voxels[z], mask[z], (row_mm, column_mm), window).data_urls() for z in shown]
+    side = SIDE if len(mask) > 1 else 2 * SIDE
+    slices = [View.of(voxels[z], mask[z], (row_mm, column_mm), window, side).data_urls() for z in shown]
 
     coronal = None
     if len(mask) > 1:

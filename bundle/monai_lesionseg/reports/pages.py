@@ -21,6 +21,16 @@ def whole(value: float | None) -> str:
     return "-" if value is None else f"{value:.0f}"
 
 
+SIZES = {
+    "voxels": ("voxels", whole),
+    "ml": ("mL", millilitres),
+    "area_pixels": ("pixels", whole),
+    "area_fraction": ("share", percent),
+    "area_mm2": ("mm2", millilitres),
+}
+"""The title and format of each size that a label can have."""
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -31,6 +41,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "ml": millilitres, "whole": whole}
+    environment.globals["sizes"] = SIZES
     return environment
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from monai_lesionseg.io.tables import encode_table
-from monai_lesionseg.reports.pages import millilitres, percent, render
+from monai_lesionseg.reports.pages import SIZES, millilitres, percent, render
 
 SUMMARY_FILES = ("summary.csv", "skipped.csv", "index.html")
 
@@ -44,14 +44,21 @@ def printable(text: str) -> str:
 
 def _headlines(rows: Sequence[Row]) -> dict[str, list[str]]:
     """The few figures worth a column, as text."""
-    if names := next((row["labels"] for row in rows if "labels" in row), None):
+    if sizes := dict.fromkeys(
+        (name, key) for row in rows for name, own in row.get("labels", {}).items() for key in own
+    ):
         return {
-            f"{n} voxels": [f"{row['labels'][n]['voxels']:,}" if "labels" in row else "" for row in rows] for n in names
+            f"{name} {SIZES[key][0]}": [SIZES[key][1](row.get("labels", {}).get(name, {}).get(key)) for row in rows]
+            for name, key in sizes
         }
-    return {
+    ratios = {
         "infection": [percent(row.get("infection_ratio")) for row in rows],
         "left": [percent(row.get("left", {}).get("infection_ratio")) for row in rows],
         "right": [percent(row.get("right", {}).get("infection_ratio")) for row in rows],
+    }
+    if all(row.get("lung_ml") is None for row in rows):
+        return ratios
+    return ratios | {
         "lung mL": [millilitres(row.get("lung_ml")) for row in rows],
         "infection mL": [millilitres(row.get("infection_ml")) for row in rows],
     }

@@ -10,22 +10,26 @@ from PIL import Image
 
 from monai_lesionseg.io.pictures import PALETTE
 
-_SIDE = 384  # Pixels along a view's longer side.
+SIDE = 384
+"""Pixels along the longer side of a view of a volume."""
 
 
 @dataclass(frozen=True)
 class View:
-    """A grey picture, and a palette picture of contours that is transparent elsewhere."""
+    """A picture, and a palette picture of contours that is transparent elsewhere."""
 
     scan: Image.Image
     contours: Image.Image
 
     @classmethod
-    def of(cls, values: np.ndarray, mask: np.ndarray, spacing: Sequence[float], window: Sequence[float]) -> "View":
+    def of(
+        cls, values: np.ndarray, mask: np.ndarray, spacing: Sequence[float], window: Sequence[float], side: int = SIDE
+    ) -> "View":
         """Draw one plane in its true proportions."""
         extent = np.multiply(mask.shape, spacing)[::-1]
-        width, height = np.maximum(1, np.rint(extent * _SIDE / extent.max())).astype(int).tolist()
-        grey = values.astype(np.float32)
+        width, height = np.maximum(1, np.rint(extent * side / extent.max())).astype(int).tolist()
+        step = max(1, max(mask.shape) // (2 * side))
+        grey = values[::step, ::step].astype(np.float32)
         grey -= window[0]
         grey *= 255 / (window[1] - window[0])
         scan = Image.fromarray(grey.clip(0, 255, out=grey).astype(np.uint8))

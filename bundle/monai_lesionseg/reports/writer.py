@@ -53,7 +53,7 @@ class RenderReportd(Transform):
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
         scan, mask, report = data["scan"], data["mask"], dict(data["result"])
         if scan.grid.unit is None:
-            files = {"mask.png": encode_label_picture(mask[0])}
+            files = {"mask.png": encode_label_picture(scan.grid.from_axial(mask)[..., 0].T)}
         else:
             files = {"mask.nii.gz": encode_nifti(scan.grid.from_axial(mask), scan.grid)}
         if self.tags:
@@ -63,20 +63,17 @@ class RenderReportd(Transform):
         elif self.dicom_files:
             report["warnings"] = [
                 *report["warnings"],
-                "No DICOM SEG or SR was written, because the input is not DICOM.",
+                "No DICOM SEG or SR was written, because the input is not a DICOM CT series.",
             ]
         files["report.html"] = case_page(data["case"], scan, mask, report, self.labels, self.window)
         files["report.json"] = encode_json(report)
         return data | {"files": files}
 
     def _tags_of(self, source: Source) -> dict[str, str]:
-        header: Any = read_dataset(source.files[0]) if source.format == "dicom" else {}
-        values = {keyword: header.get(keyword) for keyword in self.tags}
-        return {
-            keyword: "\\".join(map(str, value))
-            if isinstance(value, MultiValue)
-            else ""
-            if value is None
-            else str(value)
-            for keyword, value in values.items()
-        }
+        header: Any = read_dataset(source.files[0]) if source.format.startswith("dicom") else {}
+        return {keyword: _as_text(header.get(keyword)) for keyword in self.tags}
+
+
+def _as_text(value: object) -> str:
+    values = value if isinstance(value, MultiValue) else [value]
+    return "\\".join(str(part) for part in values if part is not None)

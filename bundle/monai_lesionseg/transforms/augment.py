@@ -45,6 +45,8 @@ class RandWarpBatch(RandBatch):
         zoom: the largest zoom, in or out, as a factor.
         stretch: the largest change of aspect, as a factor.
         bend: the standard deviation of the elastic displacement, in pixels.
+        shift: the largest displacement in pixels, beyond that of a window smaller than the slice.
+        mirror: fill in beyond the edges with the slice's mirror image, instead of black.
         flip_probs: how often to mirror top to bottom, and left to right.
     """
 
@@ -55,9 +57,12 @@ class RandWarpBatch(RandBatch):
         stretch: float = 1.15,
         bend: float = 2.5,
         flip_probs: Sequence[float] = (0.1, 0.5),
+        shift: float = 8,
+        mirror: bool = False,
     ) -> None:
         super().__init__()
         self.degrees, self.zoom, self.stretch, self.bend, self.flip_probs = degrees, zoom, stretch, bend, flip_probs
+        self.shift, self.padding = shift, "reflection" if mirror else "zeros"
 
     def __call__(self, batch: Batch) -> Batch:
         image, label = batch["image"], batch["label"]
@@ -71,12 +76,12 @@ class RandWarpBatch(RandBatch):
         y = y * zoom * stretch * (1 - 2 * self.chosen(n, self.flip_probs[0]))
         x = x * zoom / stretch * (1 - 2 * self.chosen(n, self.flip_probs[1]))
         # The window wanders over the middle of the slice, where the organs are.
-        shift_y = self.uniform(n, -1, 1) * (0.4 * max(0, height - rows) + 8)
-        shift_x = self.uniform(n, -1, 1) * (0.4 * max(0, width - columns) + 8)
+        shift_y = self.uniform(n, -1, 1) * (0.4 * max(0, height - rows) + self.shift)
+        shift_x = self.uniform(n, -1, 1) * (0.4 * max(0, width - columns) + self.shift)
         source_x = (x * angle.cos() - y * angle.sin() + shift_x) * 2 / width
         source_y = (x * angle.sin() + y * angle.cos() + shift_y) * 2 / height
         grid = torch.cat([source_x, source_y], dim=1).permute(0, 2, 3, 1)
-        warped = F.grid_sample(torch.cat([image, label], dim=1), grid, align_corners=False)
+        warped = F.grid_sample(torch.cat([image, label], dim=1), grid, padding_mode=self.padding, align_corners=False)
         return batch | {"image": warped[:, :channels], "label": warped[:, channels:]}
 
 
@@ -115,6 +120,42 @@ class RandGasBatch(RandBatch):
         return batch | {"image": torch.lerp(image, AIR + 0.1 * self.uniform(n, 0, 1) ** 3, gas)}
 
 
+class RandLesionFreeBatch(RandBatch):
+    """Replace a picture by a magnified corner or edge that holds no lesion, for data sets that have one in each."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        image, label = batch["image"].clone(), batch["label"].clone()
+        size = image.shape[2:]
+        for index in self.chosen(len(image), self.prob).flatten().nonzero()[:, 0].tolist():
+            for share in (0.7, 0.6, 0.5, 0.5, 0.4, 0.4, 0.3, 0.3, 0.25, 0.2):
+                starts = [round(self.R.choice(3) / 2 * (1 - share) * n) for n in size]
+                rows, columns = (slice(start, start + round(share * n)) for start, n in zip(starts, size, strict=True))
+                if label[index, :, rows, columns].max() == 0:
+                    image[index] = F.interpolate(image[index, None, :, rows, columns], size, mode="bicubic")[0]
+                    label[index] = 0
+                    break
+        return batch | {"image": image, "label": label}
+
+
+class RandColourBatch(RandBatch):
+    """Vary white balance and saturation, as lamps and cameras do.
+
+    Args:
+        balance: the largest change of one channel, as a factor.
+        saturation: the largest change of saturation, as a factor.
+    """
+
+    def __init__(self, balance: float = 1.12, saturation: float = 1.4) -> None:
+        super().__init__()
+        self.balance, self.saturation = balance, saturation
+
+    def __call__(self, batch: Batch) -> Batch:
+        image = batch["image"]
+        n, channels = image.shape[:2]
+        image = image.mean(dim=1, keepdim=True).lerp(image, self.saturation ** self.uniform(n, -1, 1))
+        return batch | {"image": image * self.balance ** self.uniform(n * channels, -1, 1).view(n, channels, 1, 1)}
+
+
 class RandContrastBatch(RandBatch):
     """Vary window, gamma, sharpness and noise, as scanners, kernels and exports do.
 
@@ -132,7 +173,7 @@ class RandContrastBatch(RandBatch):
     def __call__(self, batch: Batch) -> Batch:
         image = batch["image"]
         n = len(image)
-        grain = torch.from_numpy(self.R.standard_normal(image.shape)).float()
+        grain = torch.from_numpy(self.R.standard_normal((n, 1, *image.shape[2:]))).float()
         image = image + grain * self.uniform(n, 0, self.noise) * self.chosen(n, 0.4)
         detail = image - F.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
         image = image + detail * self.uniform(n, -0.7, 1.5)

@@ -127,6 +127,14 @@ def _require_lung(scan: Image, mask: np.ndarray, chest: Chest) -> None:
         )
 
 
+def missing_sides(chest: Chest) -> list[str]:
+    return [
+        f"No {name} lung was found. If it is there but airless, the ratio is too low: check the mask."
+        for name, side in (("left", chest.left), ("right", chest.right))
+        if side.infection_ratio is None
+    ]
+
+
 def _doubts(scan: Image, mask: np.ndarray, chest: Chest) -> list[str]:
     doubts = []
     if len(mask) == 1:
@@ -135,11 +143,7 @@ def _doubts(scan: Image, mask: np.ndarray, chest: Chest) -> list[str]:
         doubts.append(
             f"The scan cuts off the lungs at the {' and the '.join(ends)}: the figures cover only what it shows."
         )
-    for name, side in (("left", chest.left), ("right", chest.right)):
-        if side.infection_ratio is None:
-            doubts.append(
-                f"No {name} lung was found. If it is there but airless, the ratio is too low: check the mask."
-            )
+    doubts += missing_sides(chest)
     if chest.lung_ml is not None and chest.lung_ml > 10_000:
         doubts.append("The lungs measure over 10 litres, so the spacing in the header is probably wrong.")
     return doubts

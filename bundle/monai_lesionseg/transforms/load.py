@@ -15,6 +15,7 @@ from monai.utils import ensure_tuple
 from torch import nn
 
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.dicom_headers import AXIAL_CT
 from monai_lesionseg.io.hounsfield import to_hounsfield
 from monai_lesionseg.io.readers import read_image, read_mask
 from monai_lesionseg.io.weights import read_fitting_weights, sha256_of
@@ -49,10 +50,10 @@ class LoadScand(Transform):
     """
 
     def __init__(self, *, hounsfield: bool = True) -> None:
-        self.hounsfield = hounsfield
+        self.hounsfield, self.wanted = hounsfield, AXIAL_CT
 
     def __call__(self, data: Data) -> Data:
-        scan = read_image(data["image"])
+        scan = read_image(data["image"], self.wanted)
         if self.hounsfield:
             scan = to_hounsfield(scan, data.get("rescale"))
         return data | {"scan": scan}

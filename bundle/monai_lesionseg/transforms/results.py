@@ -14,16 +14,20 @@ SCHEMA_VERSION = 1
 
 
 class MeasureLabelsd(Transform):
-    """Put the size of each label of ``mask`` into ``result``: the measurement of a bundle with a user's own labels."""
+    """Put the size of each label of ``mask`` into ``result``: its volume, or its area in a picture."""
 
     def __init__(self, labels: Mapping[str, str]) -> None:
         self.labels = labels
 
     def __call__(self, data: Data) -> Data:
-        scan, sizes = data["scan"], {}
+        scan, mask, sizes = data["scan"], data["mask"], {}
         for value, name in self.labels.items():
-            count = sum(int(np.count_nonzero(plane == int(value))) for plane in data["mask"])
-            sizes[name] = {"voxels": count, "ml": None if scan.grid.voxel_ml is None else count * scan.grid.voxel_ml}
+            count = sum(int(np.count_nonzero(plane == int(value))) for plane in mask)
+            if scan.grid.unit is None:
+                area = scan.pixel_mm2 and count * scan.pixel_mm2
+                sizes[name] = {"area_pixels": count, "area_fraction": count / mask.size, "area_mm2": area}
+            else:
+                sizes[name] = {"voxels": count, "ml": scan.grid.voxel_ml and count * scan.grid.voxel_ml}
         return data | {"result": {"labels": sizes, "warnings": list(scan.warnings)}}
 
 
@@ -36,6 +40,8 @@ class FinishResultd(Transform):
         made_by = {"weights_sha256": data.get("weights_sha256"), "version": __version__}
         if grid.is_sheared:  # MONAI Label would write a wrong affine into any other format.
             data = data | {"result_extension": ".nrrd"}
+        if grid.unit is None:  # It would answer a JPEG with a JPEG.
+            data = data | {"result_extension": ".png"}
         return data | {
             "result": {"schema_version": SCHEMA_VERSION} | data["result"] | made_by,
             "pred": pred[..., 0] if grid.unit is None else pred,

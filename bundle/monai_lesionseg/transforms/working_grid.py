@@ -1,6 +1,7 @@
 """From a scan to slices on the grid that the weights were trained on, and back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from monai.transforms import Transform
 from torch.nn import functional as F
 
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.appearance import value_range
 from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.transforms.load import Data
 
@@ -25,8 +27,11 @@ def _resample(volume: np.ndarray, size: Sequence[int], window: Sequence[float]) 
     result = torch.empty((volume.shape[3], len(volume), *size), dtype=torch.half)
     step = max(1, _CHUNK_PIXELS // volume[0].size)
     for start in range(0, len(volume), step):
-        planes = torch.from_numpy(volume[start : start + step].astype(np.float32, order="C")).clamp_(*window)
-        small = _resize(planes.permute(3, 0, 1, 2).contiguous(), size)
+        planes = volume[start : start + step]
+        if planes.dtype == np.uint8 and planes[0].size > _CHUNK_PIXELS:  # A photograph is too large for floats.
+            planes = _resize(torch.from_numpy(planes.copy()).permute(0, 3, 1, 2), size).permute(0, 2, 3, 1).numpy()
+        clipped = torch.from_numpy(planes.astype(np.float32, order="C")).clamp_(*window)
+        small = _resize(clipped.permute(3, 0, 1, 2).contiguous(), size)
         result[:, start : start + step] = small.sub_(window[0]).div_(window[1] - window[0])
     return result
 
@@ -35,28 +40,39 @@ class ToWorkingGridd(Transform):
     """Resample each slice of ``scan`` into ``image``, ``(channels, slices, rows, columns)`` in 0..1.
 
     Args:
-        size: rows and columns of the working grid.
+        size: rows and columns of the working grid, or None for the scan's own.
         window: the values that become 0 and 1, or None for the scan's own range.
         crop_to_body: the grid spans the body instead of the field of view, so that anatomy has the same size
             whatever the scanner, the patient, or the spacing that a file claims.
         channels: the network's input channels. A grey image fills them all.
+        tile: keep the scan's own resolution even though the weights have a working grid.
     """
 
     def __init__(
-        self, size: Sequence[int], window: Sequence[float] | None, *, crop_to_body: bool, channels: int = 1
+        self,
+        size: Sequence[int] | None,
+        window: Sequence[float] | None,
+        *,
+        crop_to_body: bool,
+        channels: int = 1,
+        tile: bool = False,
     ) -> None:
-        self.size, self.window, self.crop_to_body, self.channels = size, window, crop_to_body, channels
+        self.size, self.window, self.crop_to_body, self.channels, self.tile = size, window, crop_to_body, channels, tile
 
     def __call__(self, data: Data) -> Data:
-        voxels = data["scan"].voxels
+        scan, voxels = data["scan"], data["scan"].voxels
         rows, columns = body_box(voxels) if self.crop_to_body else (slice(0, n) for n in voxels.shape[1:3])
-        window = self.window or (float(voxels.min()), float(voxels.max()))
+        window = self.window or value_range(voxels)
         if window[0] == window[1]:
-            raise InputError(f"{data['scan'].source}: the image is blank.")
-        image = _resample(voxels[:, rows, columns], self.size, window)
+            raise InputError(f"{scan.source}: the image is blank.")
+        part = voxels[:, rows, columns]
+        image = _resample(part, part.shape[1:3] if self.tile or not self.size else self.size, window)
+        if self.tile and self.size and tuple(self.size) != image.shape[2:]:
+            doubt = "It was tiled at its own resolution, but the weights were trained on images resized to {} x {}."
+            scan = replace(scan, warnings=(*scan.warnings, f"{doubt.format(*self.size)} Do not trust the figures."))
         if len(image) != self.channels:
             image = image.mean(dim=0, keepdim=True).expand(self.channels, -1, -1, -1)
-        return data | {"image": image, "box": (rows, columns)}
+        return data | {"scan": scan, "image": image, "box": (rows, columns)}
 
 
 class ToTrainingSlicesd(Transform):
@@ -95,8 +111,11 @@ class FromWorkingGridd(Transform):
         for z, plane in enumerate(mask[:, rows, columns]):
             planes = logits[:, z].float()
             if not self.nested:
-                best = _resize(planes[None], plane.shape)[0].max(dim=0)
-                plane[:] = ((best.indices + 1) * (best.values > 0)).numpy()
+                best = np.float32(0)
+                for value, logit in enumerate(planes, start=1):
+                    resized = _resize(logit[None, None], plane.shape)[0, 0].numpy()
+                    plane[resized > best] = value
+                    best = np.maximum(resized, best, out=resized)
                 continue
             for value in range(given is not None, len(planes)):
                 if planes[value].max() <= 0:

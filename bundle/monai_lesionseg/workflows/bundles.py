@@ -49,7 +49,9 @@ def write_shipped_bundle(output: PathLike, task: str | None = None, network: str
     require_empty(folder)
     parser = bundle.open("inference.json")
     state = read_fitting_weights(parser.get_parsed_content("network_def"), parser.get_parsed_content("weights"))
-    card, licence = ((ROOT / "models/ct" / name).read_text(encoding="utf-8") for name in ("README.md", "LICENSE"))
+    card, licence = (
+        (ROOT / "models" / parser["task"] / name).read_text(encoding="utf-8") for name in ("README.md", "LICENSE")
+    )
     write_bundle(folder, bundle.config("train.json"), state, card=card, licence=licence)
     return folder
 
@@ -57,9 +59,12 @@ def write_shipped_bundle(output: PathLike, task: str | None = None, network: str
 def _metadata(metadata: dict[str, Any], parser: ConfigParser) -> dict[str, Any]:
     labels, regions, channels, size = map(parser.get_parsed_content, ("labels", "regions", "channels", "roi_size"))
     image, pred = metadata["network_data_format"]["inputs"]["image"], metadata["network_data_format"]["outputs"]["pred"]
-    if (names := {"0": "background", **labels}) != pred["channel_def"]:
-        metadata["task"] = metadata["description"] = f"Segmentation of {', '.join(labels.values())}"
+    names = {"0": "background", **labels}
+    metadata["task"] = metadata["description"] = (
+        f"Segmentation of {', '.join(labels.values())} in a {parser['subject']}"
+    )
     image |= {
+        "modality": parser["modalities"][0],
         "num_channels": channels,
         "spatial_shape": size,
         "channel_def": {str(n): "image" for n in range(channels)},

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.dicom_headers import Wanted
 from monai_lesionseg.io.discovery import Found, discover
 from monai_lesionseg.io.image import Source, stem_of
 from monai_lesionseg.io.tables import read_table
@@ -32,7 +33,9 @@ class Job:
     masks: dict[str, Path] = field(default_factory=dict)
 
 
-def find_jobs(inputs: Sequence[Path], ignore: Collection[Path] = ()) -> tuple[list[Job], list[tuple[str, str]]]:
+def find_jobs(
+    inputs: Sequence[Path], wanted: Wanted, ignore: Collection[Path] = ()
+) -> tuple[list[Job], list[tuple[str, str]]]:
     """The cases under the inputs, each once and with a name of its own, and what was skipped with the reason."""
     jobs: dict[object, Job] = {}
     skipped = []
@@ -44,7 +47,7 @@ def find_jobs(inputs: Sequence[Path], ignore: Collection[Path] = ()) -> tuple[li
             continue
         for path, name, masks in entries:
             try:
-                found = discover(path, ignore)
+                found = discover(path, wanted, ignore)
             except InputError as error:
                 found = Found(unreadable=[(str(path), str(error))])
             skipped += found.skipped

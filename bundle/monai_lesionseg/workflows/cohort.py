@@ -12,6 +12,7 @@ from monai.engines import SupervisedEvaluator
 from monai_lesionseg import __version__
 from monai_lesionseg.engines.distributed import gather, own_share
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.dicom_headers import Wanted
 from monai_lesionseg.io.discovery import discover
 from monai_lesionseg.io.files import PathLike, Paths, as_paths
 from monai_lesionseg.io.weights import sha256_of
@@ -30,6 +31,7 @@ _PIPELINE_IDS = (
     "postprocessing",
     "writer",
     "runtime",
+    "tile",
     "rescale",
     "tags",
     "dicom",
@@ -41,6 +43,7 @@ class Cohort:
 
     Args:
         inputs: files, DICOM series, folders or zip archives of either, or CSV files that list them.
+        wanted: which DICOM images among them are cases.
         rescale: the slope and intercept that turn every input's values into HU.
         lung_mask: a mask to use instead of the predicted lung, for a single case.
         lobes: a lobe mask, for a single case.
@@ -50,6 +53,7 @@ class Cohort:
         self,
         inputs: Paths | None,
         output_dir: PathLike | None,
+        wanted: Wanted,
         writer: RenderReportd,
         rescale: Sequence[float] | None = None,
         lung_mask: PathLike | None = None,
@@ -57,7 +61,7 @@ class Cohort:
     ) -> None:
         if inputs in (None, "", [], ()) or output_dir is None:
             raise InputError("Give an input and an output folder: --input SCAN --output_dir DIR.")
-        self.inputs = as_paths(inputs)
+        self.inputs, self.wanted = as_paths(inputs), wanted
         self.output, self.writer, self.rescale = Path(str(output_dir)), writer, rescale
         self.masks = {key: Path(path) for key, path in (("lung_mask", lung_mask), ("lobes", lobes)) if path}
         self.config = {key: value for key, value in running_config().items() if key in _PIPELINE_IDS}
@@ -79,7 +83,7 @@ class Cohort:
     ) -> Results:
         if self.output.exists() and not self.output.is_dir():
             raise InputError(f"{self.output}: it is a file, not a folder.")
-        jobs, skipped = find_jobs(self.inputs, ignore=self._own_folders())
+        jobs, skipped = find_jobs(self.inputs, self.wanted, ignore=self._own_folders())
         if masks and sum(job.source is not None for job in jobs) > 1:
             raise InputError(
                 f"{next(iter(masks.values()))}: one mask cannot serve {len(jobs)} cases. Give one scan, "

@@ -8,7 +8,7 @@ from typing import Any
 
 from monai.bundle import ConfigParser
 
-from monai_lesionseg.choices import DEFAULT_NETWORK, NETWORKS, TASKS
+from monai_lesionseg.choices import DEFAULT_NETWORKS, DEFAULT_TASK, NETWORKS, SHIPPED_TASKS, TASKS
 from monai_lesionseg.errors import InputError, reading, root_cause
 from monai_lesionseg.io.files import PathLike
 
@@ -17,6 +17,9 @@ ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1]
 """The root bundle: inside an installed package, or the checkout."""
 
 MODEL_IDS = (
+    "task",
+    "subject",
+    "modalities",
     "labels",
     "regions",
     "nested",
@@ -30,6 +33,8 @@ MODEL_IDS = (
     "to_mask",
     "to_result",
     "augmentation",
+    "crop_size",
+    "loss",
 )
 """The config ids that belong with a set of weights, and travel with them into a bundle."""
 
@@ -42,8 +47,15 @@ class Bundle:
     overlays: tuple[Path, ...] = ()
 
     @classmethod
-    def choose(cls, task: str | None = None, network: str | None = None, bundle: PathLike | None = None) -> "Bundle":
-        """A user's own bundle, or else a shipped pair of task and network."""
+    def choose(
+        cls,
+        task: str | None = None,
+        network: str | None = None,
+        bundle: PathLike | None = None,
+        *,
+        trained: bool = True,
+    ) -> "Bundle":
+        """A user's own bundle, or else a shipped pair of task and network, whose weights are needed if ``trained``."""
         if bundle is not None:
             if task or network:
                 raise InputError(f"{bundle}: a bundle brings its own task and network. Leave out --task and --network.")
@@ -55,7 +67,15 @@ class Bundle:
         for kind, name, names in (("task", task, TASKS), ("network", network, NETWORKS)):
             if name is not None and name not in names:
                 raise InputError(f"{name!r}: there is no such {kind}. Choose from {', '.join(names)}.")
-        return cls(ROOT, () if network in (None, DEFAULT_NETWORK) else (ROOT / "configs/networks" / f"{network}.json",))
+        task = task or DEFAULT_TASK
+        if trained and task not in SHIPPED_TASKS:
+            raise InputError(
+                f"{task!r}: its data is private, so no weights ship. Train your own with "
+                f"`lesionseg train --task {task}`, and give their --bundle."
+            )
+        # The root configs are the first task with the first network, so those two have no overlay.
+        overlays = f"configs/tasks/{task}.json", f"configs/networks/{network or DEFAULT_NETWORKS[task]}.json"
+        return cls(ROOT, tuple(ROOT / name for name in overlays if (ROOT / name).exists()))
 
     def config(self, *names: str) -> dict[str, Any]:
         """The named configs, merged in order, under the overlays."""

@@ -33,7 +33,9 @@ def export(
         raise InputError(f"{path}: it exists. Remove it, or choose another name.")
     parser = Bundle.choose(task, network, bundle).open("inference.json", device="cpu")
     net = resolve(parser, "network").eval()
-    facts = {key: resolve(parser, key) for key in ("channels", "roi_size", "grid_size", "window", "nested")}
+    facts = {
+        key: resolve(parser, key) for key in ("modalities", "channels", "roi_size", "grid_size", "window", "nested")
+    }
     facts |= {"regions": list(resolve(parser, "regions")), "crop_to_body": resolve(parser, "to_grid").crop_to_body}
     facts |= {"weights_sha256": sha256_of(resolve(parser, "weights")), "version": __version__}
     metadata = json.dumps(facts | _instructions(facts), indent=1)
@@ -52,15 +54,20 @@ def export(
 
 
 def _instructions(facts: dict[str, Any]) -> dict[str, str]:
-    rows, columns = facts["grid_size"]
-    window = "{} to {}".format(*facts["window"]) if facts["window"] else "the image's lowest to its highest value"
+    grid, size = facts["grid_size"], "{} rows by {} columns"
+    resize = f"Resize to {size.format(*grid)}, bilinear with antialiasing. " if grid else ""
+    tile = "" if grid == facts["roi_size"] else f"Cut into tiles of {size.format(*facts['roi_size'])}. "
+    take = (
+        "Take axial slices, with rows from front to back and columns from the patient's right to left. "
+        if "CT" in facts["modalities"]
+        else f"Take the picture as a viewer shows it, {'in RGB' if facts['channels'] == 3 else 'in grey'}. "
+    )
+    window = "{} to {}".format(*facts["window"]) if facts["window"] else "the image's 0.5th to 99.5th percentile"
     crop = "Crop all slices to the box around the body. " if facts["crop_to_body"] else ""
     rule = "its logit and all earlier ones are above 0" if facts["nested"] else "its logit is the highest and above 0"
     return {
         "preprocessing": (
-            "Take axial slices, with rows from front to back and columns from the patient's right to left. "
-            f"{crop}Clip the values (HU for a CT) to {window}, and scale that range to 0..1. "
-            f"Resize to {rows} rows by {columns} columns, bilinear with antialiasing. "
+            f"{take}{crop}Clip the values (HU for a CT) to {window}, and scale that range to 0..1. {resize}{tile}"
             "The input is float32 (batch, channels, rows, columns)."
         ),
         "postprocessing": f"Resize the logits back, bilinear. A pixel belongs to one of the regions where {rule}.",

@@ -45,6 +45,7 @@ def train(
     epochs: int | None = None,
     finetune: bool = False,
     own_labels: bool = False,
+    tile: bool = False,
     settings: Sequence[str] = (),
 ) -> Path:
     """Run ``train.json``, as ``lesionseg train`` does, and give the folder of the trained bundle.
@@ -52,9 +53,11 @@ def train(
     Args:
         settings: overrides, each ``ID=VALUE`` with a JSON value or plain text. An id that the config lacks is an error.
     """
-    chosen, labels = Bundle.choose(task, network, bundle), {}
+    chosen, labels = Bundle.choose(task, network, bundle, trained=finetune), {}
     if own_labels:
-        chosen = replace(chosen, overlays=(*chosen.overlays, ROOT / "configs/tasks/own_labels.json"))
+        on_ct = "CT" in chosen.config("train.json")["modalities"]
+        overlays = ["own_labels.json", *["own_volumes.json"] * on_ct]
+        chosen = replace(chosen, overlays=(*chosen.overlays, *(ROOT / "configs/tasks" / name for name in overlays)))
         labels = _labels_of(as_paths(dataset))
     parser = chosen.open(
         "train.json",
@@ -66,6 +69,8 @@ def train(
         finetune=finetune,
         **labels,
     )
+    if tile:
+        parser["grid_size"] = None
     for setting in settings:
         _override(parser, setting)
     for config_id in ("initialize", "training", "finalize"):
@@ -80,9 +85,8 @@ def _labels_of(dataset: Sequence[Path]) -> dict[str, Any]:
         (int(value), name) for case in read_cases(dataset) for mask in case.masks for value, name in mask.labels.items()
     }
     names = list(dict.fromkeys(name for value, name in sorted(pairs) if value))
-    if odd := [
-        name for name in names if not re.fullmatch(r"\w[\w .,()/+'-]*", name)
-    ]:  # $, @ and # mean things to MONAI.
+    # $, @ and # mean things to MONAI.
+    if odd := [name for name in names if not re.fullmatch(r"\w[\w .,()/+'-]*", name)]:
         raise InputError(f"{dataset[0]}: the label {odd[0]!r} cannot stand in a config. Name it in letters and digits.")
     return {"labels": {str(n): name for n, name in enumerate(names, 1)}, "regions": {name: [name] for name in names}}
 

@@ -1,0 +1,67 @@
+"""What the content of a picture shows about its kind. Each rule errs on the side of saying nothing."""
+
+import numpy as np
+import PIL.Image
+from scipy import ndimage
+
+_SIDE = 96
+
+
+def sample_of(voxels: np.ndarray, side: int = 256) -> np.ndarray:
+    """An evenly spread part of a volume or picture, with all its channels."""
+    return voxels[tuple(slice(None, None, max(1, n // side)) for n in voxels.shape[:3])].astype(np.float32)
+
+
+def value_range(voxels: np.ndarray) -> tuple[float, float]:
+    """The values to show as black and white, unmoved by hot pixels and burned-in text."""
+    sample = sample_of(voxels, 256 if len(voxels) == 1 else 64)
+    low, high = np.percentile(sample, [0.5, 99.5]).tolist()
+    return (low, high) if low < high else (float(voxels.min()), float(voxels.max()))
+
+
+def coloured_share(voxels: np.ndarray, chroma: int) -> float:
+    """The share of pixels whose channels differ by more than ``chroma`` of 255."""
+    return float((np.ptp(sample_of(voxels), axis=3) > chroma).mean()) if voxels.ndim == 4 else 0.0
+
+
+def as_grey(voxels: np.ndarray) -> np.ndarray:
+    return voxels if voxels.ndim == 3 else np.asarray(PIL.Image.fromarray(voxels[0]).convert("L"))[None]
+
+
+def edge_sharpness(grey: np.ndarray) -> float:
+    """The step at the edge of the bright parts, over the spread within them.
+
+    A section steps from air to an even tissue within a pixel or two, where a projection shades gradually.
+    """
+    coarse = _thumbnail(grey)
+    bright = coarse > bright_threshold(coarse)
+    edge = bright & ~ndimage.binary_erosion(bright, border_value=1)
+    if not edge.any():
+        return 0.0
+    low, high = np.percentile(coarse[bright], [25, 75])
+    return float(np.percentile(np.hypot(*np.gradient(coarse))[edge], 75) / (high - low + 1e-6))
+
+
+def evident_kind(grey: np.ndarray) -> str | None:
+    """What a grey picture clearly is, if it is one of the kinds that have a task."""
+    coarse = _thumbnail(grey)
+    # A chest has a bright middle between two dark sides, and echoes come from layers that lie across the beam.
+    columns = coarse[20:60].mean(axis=0)
+    is_chest = columns[38:58].max() - max(columns[12:40].min(), columns[56:84].min()) > 0.7 * coarse.std()
+    down, across = (np.abs(np.diff(coarse[10:-10, 10:-10], axis=axis)).mean() for axis in (0, 1))
+    if not is_chest:
+        return "an ultrasound image" if down > 1.5 * across else None
+    if edge_sharpness(coarse) > 2.2:
+        return "a CT slice"
+    return "a radiograph" if down < 1.05 * across else None
+
+
+def bright_threshold(grey: np.ndarray) -> float:
+    from skimage.filters import threshold_otsu  # Slow to load, and only pictures need it.
+
+    return float(threshold_otsu(grey))
+
+
+def _thumbnail(grey: np.ndarray) -> np.ndarray:
+    picture = PIL.Image.fromarray(grey.astype(np.float32))
+    return np.asarray(picture.resize((_SIDE, _SIDE), PIL.Image.Resampling.BOX))

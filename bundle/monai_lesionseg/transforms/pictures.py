@@ -1,0 +1,106 @@
+"""Transforms for the tasks on 2D images: radiographs, ultrasound and photographs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+import torch
+from monai.transforms import Transform
+
+from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.appearance import as_grey, coloured_share, evident_kind, sample_of
+from monai_lesionseg.io.dicom_headers import Wanted
+from monai_lesionseg.io.image import Image
+from monai_lesionseg.io.readers import read_image
+from monai_lesionseg.measure.chest import measure_chest
+from monai_lesionseg.measure.components import weak_parts
+from monai_lesionseg.measure.sides import code_sides, projected_dividing_columns
+from monai_lesionseg.transforms.chest import missing_sides
+from monai_lesionseg.transforms.load import Data
+
+_MIN_SIDE = 16
+_MIN_LUNG_SHARE = 0.04  # Of the picture.
+
+
+class LoadPictured(Transform):
+    """Read ``image`` into ``scan``, or refuse what its header or content shows to be meant for another task.
+
+    Args:
+        subject: what the task is about, for messages.
+        modalities: the DICOM modalities that it takes.
+        colour: the task's images have colour, or else are grey.
+        kind: the grey images' kind, as :func:`evident_kind` names it, or None to take any.
+        body_parts: the DICOM terms for what the images may show, or none to take any.
+    """
+
+    def __init__(
+        self,
+        subject: str,
+        modalities: Sequence[str],
+        *,
+        colour: bool,
+        kind: str | None = None,
+        body_parts: Sequence[str] = (),
+    ) -> None:
+        self.subject, self.colour, self.kind = subject, colour, kind
+        self.wanted = Wanted(tuple(modalities), tuple(body_parts))
+
+    def __call__(self, data: Data) -> Data:
+        scan = read_image(data["image"], self.wanted)
+        if data.get("rescale"):
+            raise InputError(f"{scan.source}: --rescale gives HU, and a {self.subject} has none.")
+        if instead := self._what_else(scan):
+            raise InputError(f"{scan.source}: it is {instead}, not a {self.subject}. Check the file, and --task.")
+        return data | {"scan": scan if self.colour else replace(scan, voxels=as_grey(scan.voxels))}
+
+    def _what_else(self, scan: Image) -> str | None:
+        if scan.grid.unit is not None:
+            return "a volume, or in a format for volumes"
+        if min(scan.voxels.shape[1:3]) < _MIN_SIDE:
+            return f"under {_MIN_SIDE} pixels across"
+        sample = sample_of(scan.voxels)
+        if sample.min() == sample.max():
+            return "blank"
+        if self.colour:
+            return "a grey picture" if coloured_share(scan.voxels, 6) < 0.01 else None
+        if coloured_share(scan.voxels, 6) > 0.5:
+            return "a colour picture"
+        if np.isin(sample, (0, 1, 2, 3, 255)).all():
+            return "a mask"
+        kind = evident_kind(as_grey(scan.voxels)[0]) if self.kind else None
+        return None if kind in (None, self.kind) else f"by its looks {kind}"
+
+
+class DropWeakPartsd(Transform):
+    """Clear each part of ``pred``'s last channel that nowhere reaches the logit ``peak``: a guess, not a lesion."""
+
+    def __init__(self, peak: float) -> None:
+        self.peak = peak
+
+    def __call__(self, data: Data) -> Data:
+        logits = data["pred"].reshape(data["pred"].shape[-4:])[-1]
+        weak = weak_parts(logits.float().cpu().numpy(), self.peak)
+        logits.masked_fill_(torch.from_numpy(weak).to(logits.device), -1)
+        return data
+
+
+class MeasureRadiographd(Transform):
+    """Code ``mask`` by side and put its ratios into ``result``, or refuse a picture that shows no lungs."""
+
+    def __call__(self, data: Data) -> Data:
+        scan, boundary = data["scan"], projected_dividing_columns(data["mask"])
+        mask = code_sides(data["mask"], boundary)
+        _require_lungs(scan, mask[0], boundary[0])
+        chest = measure_chest(scan.voxels, mask, boundary, None, true_hu=False)
+        return data | {"mask": mask, "result": asdict(chest) | {"warnings": [*scan.warnings, *missing_sides(chest)]}}
+
+
+def _require_lungs(scan: Image, lung: np.ndarray, boundary: np.ndarray) -> None:
+    if np.count_nonzero(lung) < _MIN_LUNG_SHARE * lung.size:
+        raise InputError(f"{scan.source}: no lung was found. Is it an upright, frontal chest X-ray with dark lungs?")
+    grey, rows = scan.voxels[0], np.flatnonzero(lung.any(axis=1))
+    if np.median(grey[lung > 0]) >= np.median(grey[rows, boundary[rows]]):
+        raise InputError(
+            f"{scan.source}: what looks like lung is no darker than the mediastinum. "
+            "If it is a chest X-ray, it is inverted: save it with dark lungs."
+        )
