@@ -1,4 +1,4 @@
-"""The inferer."""
+"""The inferers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +9,17 @@ from torch import nn
 
 from monai_lesionseg.choices import RUNTIMES
 from monai_lesionseg.engines.runtime import CompiledNetwork, fingerprint
+
+
+class TrainingInferer(Inferer):
+    """Run the network on a batch, with ``bf16`` in mixed precision on the CPU. MONAI's ``amp`` covers only CUDA."""
+
+    def __init__(self, *, bf16: bool) -> None:
+        self.bf16 = bf16
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
+            return network(inputs)
 
 
 class SliceWindowInferer(Inferer):

@@ -19,11 +19,17 @@ def orthogonalize(matrix: torch.Tensor) -> torch.Tensor:
 class ConvMuon(torch.optim.AdamW):
     """Muon (Jordan et al. 2024) for the kernels that mix channels, AdamW for the rest.
 
-    ``torch.optim.Muon`` takes no convolution kernels and computes in bfloat16, which many CPUs only emulate.
+    ``torch.optim.Muon`` takes no convolution kernels and always computes in bfloat16, which many CPUs only emulate.
     Updates are scaled to AdamW's usual size, so that both parts share one learning rate.
+
+    Args:
+        bf16: orthogonalize in bfloat16.
     """
 
-    def __init__(self, params: Iterable[torch.Tensor], lr: float, weight_decay: float = 0.0) -> None:
+    def __init__(
+        self, params: Iterable[torch.Tensor], lr: float, weight_decay: float = 0.0, *, bf16: bool = False
+    ) -> None:
+        self.dtype = torch.bfloat16 if bf16 else torch.float32
         kernels: list[torch.Tensor] = []
         others: list[torch.Tensor] = []
         for param in params:
@@ -41,7 +47,7 @@ class ConvMuon(torch.optim.AdamW):
             if not state:  # AdamW wants a `step` in every state that it loads.
                 state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
             state["momentum"].lerp_(kernel.grad, 0.1)
-            update = orthogonalize(kernel.grad.lerp(state["momentum"], 0.9).flatten(1))
+            update = orthogonalize(kernel.grad.lerp(state["momentum"], 0.9).flatten(1).to(self.dtype))
             kernel.mul_(1 - group["lr"] * group["weight_decay"])
             kernel.add_(update.reshape(kernel.shape), alpha=-group["lr"] * 0.2 * max(update.shape) ** 0.5)
             kernel.grad = None  # AdamW then skips it.

@@ -51,7 +51,7 @@ def evident_kind(grey: np.ndarray) -> str | None:
     down, across = (np.abs(np.diff(coarse[10:-10, 10:-10], axis=axis)).mean() for axis in (0, 1))
     if not is_chest:
         return "an ultrasound image" if down > 1.5 * across else None
-    if edge_sharpness(coarse) > 2.2:
+    if edge_sharpness(coarse) > 2.6:
         return "a CT slice"
     return "a radiograph" if down < 1.05 * across else None
 

@@ -53,7 +53,8 @@ class GlobalResponseNorm(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # The root mean square gives the L2 norm's ratios, and cannot overflow in half precision.
         energy = (F.adaptive_avg_pool2d(x * x, 1) + 1e-12).sqrt()
-        return x * (1 + self.gamma * energy / (energy.mean(dim=1, keepdim=True) + 1e-6)) + self.beta
+        scale = 1 + self.gamma * energy / (energy.mean(dim=1, keepdim=True) + 1e-6)
+        return x * scale.to(x.dtype) + self.beta.to(x.dtype)  # Under autocast, the parameters would widen x.
 
 
 class LKEBlock(nn.Module):

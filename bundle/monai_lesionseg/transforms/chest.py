@@ -52,7 +52,7 @@ class SmoothInfectiond(Transform):
         bias: added afterwards, to give back the volume that blending takes from a lesion's ends.
     """
 
-    def __init__(self, sigma_mm: float = 3.0, limit: float = 6.0, bias: float = 0.0) -> None:
+    def __init__(self, sigma_mm: float = 3.0, limit: float = 6.0, bias: float = 0.5) -> None:
         self.sigma_mm, self.limit, self.bias = sigma_mm, limit, bias
 
     def __call__(self, data: Data) -> Data:

@@ -49,7 +49,8 @@ class LoadPictured(Transform):
         scan = read_image(data["image"], self.wanted)
         if data.get("rescale"):
             raise InputError(f"{scan.source}: --rescale gives HU, and a {self.subject} has none.")
-        if instead := self._what_else(scan):
+        is_labelled = "masks" in data or "label" in data  # Its labels say more about an image than its looks do.
+        if instead := self._what_else(scan) or (None if is_labelled else self._other_kind(scan)):
             raise InputError(f"{scan.source}: it is {instead}, not a {self.subject}. Check the file, and --task.")
         return data | {"scan": scan if self.colour else replace(scan, voxels=as_grey(scan.voxels))}
 
@@ -65,8 +66,9 @@ class LoadPictured(Transform):
             return "a grey picture" if coloured_share(scan.voxels, 6) < 0.01 else None
         if coloured_share(scan.voxels, 6) > 0.5:
             return "a colour picture"
-        if np.isin(sample, (0, 1, 2, 3, 255)).all():
-            return "a mask"
+        return "a mask" if np.isin(sample, (0, 1, 2, 3, 255)).all() else None
+
+    def _other_kind(self, scan: Image) -> str | None:
         kind = evident_kind(as_grey(scan.voxels)[0]) if self.kind else None
         return None if kind in (None, self.kind) else f"by its looks {kind}"
 
