@@ -17,7 +17,7 @@ from pydicom.dataset import FileMetaDataset
 from monai_lesionseg.datasets.phantom import chest_phantom
 
 ROOT = Path(__file__).parents[1]
-PATIENT = {"PatientName": "Phantomsurname", "PatientID": "SECRET4711", "StudyDate": "19990304"}
+PATIENT = {"PatientName": "Phantömsurname", "PatientID": "SECRET4711", "StudyDate": "19990304"}
 TINY = {"grid_size": [32, 64], "roi_size": [32, 64], "crop_size": [32, 32], "batch_size": 4}
 """Overrides that make a training run take a second."""
 
@@ -99,7 +99,7 @@ def ct_slices(hu, spacing, *, tilt=0.0, turned=(False, False), rescales=None, si
         d = Dataset()
         d.file_meta = FileMetaDataset()
         d.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        d.update(PATIENT)
+        d.update({"SpecificCharacterSet": "ISO_IR 100", **PATIENT})
         d.SOPClassUID, d.SOPInstanceUID, d.Modality = uid.CTImageStorage, uid.generate_uid(), "CT"
         d.StudyInstanceUID, d.SeriesInstanceUID, d.FrameOfReferenceUID = study, series, frame_of_reference
         d.ImageType, d.InstanceNumber, d.SeriesNumber = ["ORIGINAL", "PRIMARY", "AXIAL"], z + 1, 2

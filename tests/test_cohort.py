@@ -39,7 +39,7 @@ def test_only_changed_cases_are_done_again(phantom, cohort, tmp_path):
     assert predict(cohort, output) == first
     assert redone(before, output) == []
 
-    write_nifti(cohort / "b.nii.gz", phantom.hu[2:], phantom.grid)
+    write_nifti(cohort / "b.nii.gz", phantom.hu[4:], phantom.grid)
     (output / "c/report.html").unlink()
     assert predict(cohort, output)[1].lung_ml < first[1].lung_ml
     assert redone(before, output) == ["b", "c"]

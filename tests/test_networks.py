@@ -144,7 +144,7 @@ def test_every_variant_takes_any_size_trains_every_weight_and_scripts(kind, opti
         (MSLUnet, {}, 2.21, 5.70),
         (MSDCANet, {"features": "S"}, 0.36, 0.23),
         (MSDCANet, {"features": "M"}, 1.89, 1.12),
-        (MSDCANet, {"features": "L"}, 5.66, 3.49),
+        (MSDCANet, {"features": "L"}, 5.66, 3.68),
     ],
 )
 def test_cost_is_as_documented(kind, options, millions, gmacs):

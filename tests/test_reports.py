@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from selenium import webdriver
 
-from builders import ct_slices, enhanced, program, write_series
+from builders import PATIENT, ct_slices, enhanced, program, write_series
 from monai_lesionseg import predict
 from monai_lesionseg.io.pictures import colour_of
 from monai_lesionseg.io.readers import read_image
@@ -92,6 +92,7 @@ def test_the_seg_holds_the_mask_where_the_source_has_it(exported):
         assert source.ReferencedSOPInstanceUID == sources[min(z, len(sources) - 1)].SOPInstanceUID
     np.testing.assert_array_equal(rebuilt, mask)
     assert seg.ReferencedSeriesSequence[0].SeriesInstanceUID == sources[0].SeriesInstanceUID
+    assert {keyword: str(seg.get(keyword)) for keyword in PATIENT} == PATIENT
     assert [segment.SegmentLabel for segment in seg.SegmentSequence] == ["Left lung", "Right lung", "Infection"]
 
 

@@ -14,7 +14,7 @@ Point = Sequence[float]
 EXTENT_MM = (280, 350, 350)
 LESIONS = (
     ((-15, 48, -78), (45, 34, 36), -480),
-    ((-35, 52, 72), (34, 26, 30), -60),
+    ((-35, 52, 72), (34, 26, 30), -150),
     ((35, -5, 92), (26, 28, 20), -540),
 )
 """Centre, radii and HU. All coordinates are mm from the middle: up, to the back, and to the patient's left."""
@@ -47,8 +47,9 @@ def chest_phantom(
     )
     random = np.random.default_rng(seed)
 
-    def ellipsoid(centre: Point, radii: Point) -> np.ndarray:
-        return np.asarray(sum(((axis - c) / r) ** 2 for axis, c, r in zip(axes, centre, radii, strict=True)) < 1)
+    def ellipsoid(centre: Point, radii: Point, bulge: np.ndarray | float = 0) -> np.ndarray:
+        reach = sum(((axis - c) / r) ** 2 for axis, c, r in zip(axes, centre, radii, strict=True))
+        return np.asarray(reach < 1 + bulge)
 
     def texture(mm: float) -> np.ndarray:
         noise = ndimage.gaussian_filter(random.standard_normal(shape, np.float32), mm / spacing)
@@ -66,9 +67,10 @@ def chest_phantom(
         mask[lung & ~not_lung & (axes[0] > -105)] = label
     hu[mask > 0] = (-850 + 12 * texture(4))[mask > 0]
     for centre, radii, density in lesions:
-        lesion = ellipsoid(centre, radii) & (mask > 0)
+        lesion = ellipsoid(centre, radii, 0.25 * texture(5)) & (mask > 0)
         mask[lesion] = INFECTION
         hu[lesion] = (density + 60 * texture(2.5))[lesion]
+    hu[(texture(1.5) > 1.7) & (mask == INFECTION)] = -750  # Open airways.
     hu[(texture(2) > 2.3) & (mask > 0)] = -100  # Vessels.
     hu[ellipsoid((110, -2, 0), (95, 9, 9))] = -1000  # The trachea.
     hu[ellipsoid((-125, -35, 50), (14, 14, 24))] = -1000  # Gas in the stomach.

@@ -1,7 +1,7 @@
 """A DICOM Segmentation and a TID 1500 measurement report, both referencing the source series."""
 
 import io
-import warnings
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,8 +19,7 @@ from monai_lesionseg.io.dicom_headers import read_dataset
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT
 
-# highdicom's advice on how to write a person's name quotes the patient's.
-warnings.filterwarnings("ignore", "The string .* is unlikely to represent the intended person name")
+logging.getLogger("highdicom").setLevel(logging.WARNING)  # It narrates each step, with the source's UIDs.
 
 _MAKER: dict[str, Any] = {
     "manufacturer": "lesionseg",
@@ -29,17 +28,8 @@ _MAKER: dict[str, Any] = {
     "device_serial_number": "0",
     "instance_number": 1,
 }
-_MAY_BE_EMPTY = (
-    "PatientID",
-    "PatientName",
-    "PatientBirthDate",
-    "PatientSex",
-    "StudyID",
-    "StudyDate",
-    "StudyTime",
-    "AccessionNumber",
-    "ReferringPhysicianName",
-)
+_NAMES = ("PatientName", "ReferringPhysicianName")
+_MAY_BE_EMPTY = ("PatientID", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime", "AccessionNumber")
 _MILLILITRE, _PERCENT = Code("ml", "UCUM", "milliliter"), Code("%", "UCUM", "percent")
 _RATIO = Code("INFRATIO", "99LESIONSEG", "Infection ratio")
 _LUNG_WITH_INFECTION = Code("LUNGVOL", "99LESIONSEG", "Lung volume, infection included")
@@ -61,8 +51,13 @@ def dicom_files(scan: Image, mask: np.ndarray, report: Mapping[str, Any]) -> dic
                 f"{scan.source}: a DICOM SEG cannot reference several multi-frame files. Leave out --dicom."
             )
         planes = planes[np.argsort([frame.index for frame in frames])]
+    # highdicom's advice on how to write a person's name would quote it in the log, so it gets to see none.
+    names = {keyword: str(sources[0].get(keyword) or "") for keyword in _NAMES}
+    for source in sources:
+        source.update(dict.fromkeys(_NAMES, ""))
     segmentation = _segmentation(sources, planes, predicted=report["weights_sha256"] is not None)
-    return {"seg.dcm": _encode(segmentation), "sr.dcm": _encode(_measurements(sources, segmentation, report))}
+    measurements = _measurements(sources, segmentation, report)
+    return {"seg.dcm": _encode(segmentation, names), "sr.dcm": _encode(measurements, names)}
 
 
 def _completed(source: Dataset, scan: Image) -> Dataset:
@@ -147,7 +142,8 @@ def _measurements(sources: list[Dataset], segmentation: hd.seg.Segmentation, rep
     )
 
 
-def _encode(dataset: Dataset) -> bytes:
+def _encode(dataset: Dataset, names: dict[str, str]) -> bytes:
+    dataset.update({"SpecificCharacterSet": "ISO_IR 192", **names})
     buffer = io.BytesIO()
     dataset.save_as(buffer)
     return buffer.getvalue()
