@@ -25,6 +25,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+import PIL.Image
 import requests
 import torch
 from monai.bundle import ConfigParser
@@ -33,6 +34,7 @@ from benchmark import SLICES, write_interpolated
 from monai_lesionseg import predict
 from monai_lesionseg.choices import NETWORKS
 from monai_lesionseg.datasets.phantom import chest_phantom
+from monai_lesionseg.datasets.picture_phantoms import radiograph_phantom, skin_phantom
 from monai_lesionseg.io.grid import Grid
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.nifti import encode_nifti
@@ -41,6 +43,7 @@ from monai_lesionseg.io.weights import sha256_of
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 LABELS = {"left lung": 1, "right lung": 2, "infection": 3}
+PICTURES = {"cxr": radiograph_phantom((200, 256)), "skin": skin_phantom()}
 
 
 def check(condition: object, claim: str) -> None:
@@ -66,7 +69,7 @@ class Server:
         params, mask = list(email.message_from_bytes(header + response.content, policy=email.policy.HTTP).walk())[1:]
         path = self.home / Path(str(mask.get_filename())).name
         path.write_bytes(bytes(mask.get_payload(decode=True)))  # type: ignore[arg-type]
-        return read_image(path), json.loads(params.get_payload(decode=True))
+        return read_image(path, labels=True), json.loads(params.get_payload(decode=True))
 
 
 @contextlib.contextmanager
@@ -79,6 +82,7 @@ def serving(home: Path, studies: Path) -> Iterator[Server]:
         server = Server(probe.getsockname()[1], home)
     variables = os.environ | {
         "LABEL_HOME": str(home),
+        "TASKS": " ".join(["ct", *PICTURES]),
         "PORT": server.url.rpartition(":")[2],
         "LESIONSEG_CACHE": str(home / "cache"),
     }
@@ -123,6 +127,8 @@ def write_studies(folder: Path, real: Path | None) -> None:
     tilted[2, 1] = 0.3 * tilted[1, 1]
     (folder / "tilted.nii.gz").write_bytes(encode_nifti(phantom.hu.T, Grid(phantom.grid.shape, tilted)))
     nib.save(nib.Nifti1Image(phantom.mask.T, phantom.grid.affine), folder.parent / "label.nii.gz")
+    PIL.Image.fromarray(PICTURES["cxr"][0]).save(folder / "cxr.png")
+    PIL.Image.fromarray(PICTURES["skin"][0]).save(folder / "skin.jpg", quality=95)
     if real:
         write_interpolated(real, SLICES, folder / "real.nii.gz")
 
@@ -161,6 +167,17 @@ def check_inference(server: Server, studies: Path, network: str) -> None:
         )
         dice = agreement(served, read_image(output / name / case / "mask.nii.gz"))
         check(dice >= 0.99, f"{model} gives {name}'s mask for {case} (Dice {dice:.4f})")
+
+
+def check_pictures(server: Server, studies: Path) -> None:
+    for task, (_, truth) in PICTURES.items():
+        (result,) = predict(list(studies.glob(f"{task}.*")), server.home / task, task=task, network="msdcanet")
+        mask, expected = (
+            server.infer(f"{task}_msdcanet", task)[0].voxels,
+            read_image(str(result.mask_path), labels=True).voxels,
+        )
+        check(mask.shape == expected.shape and (mask != expected).mean() < 0.002, f"{task} gives Python's 2D mask")
+        check(((mask[0] > 0) == (truth > 0)).mean() > 0.9, "which lies on the phantom's")
 
 
 def check_training(server: Server, network: str) -> None:
@@ -233,6 +250,7 @@ def main() -> None:
         with serving(home, home / "studies") as server:
             for network in NETWORKS:
                 check_inference(server, home / "studies", network)
+            check_pictures(server, home / "studies")
             if options.stock:
                 time_inference(server)
             with (home / "label.nii.gz").open("rb") as label:

@@ -11,6 +11,7 @@ import imagecodecs
 import nibabel as nib
 import numpy as np
 import pytest
+from PIL import Image
 from pydicom import Dataset, encaps, uid
 from pydicom.dataset import FileMetaDataset
 
@@ -160,3 +161,22 @@ def write_series(folder, slices, name="{:03}.dcm"):
     for number, index in enumerate(np.random.default_rng(0).permutation(len(slices))):
         slices[index].save_as(folder / name.format(number), enforce_file_format=True)
     return folder
+
+
+def write_pictures(root, pictures):
+    for n, pair in enumerate(pictures):
+        for folder, pixels in zip(("images", "masks"), pair, strict=True):
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(root / folder / f"{n}.png")
+    return root
+
+
+def dicom_picture(path, pixels, modality, syntax=uid.ExplicitVRLittleEndian, **attributes):
+    d = Dataset()
+    d.SOPClassUID, d.SOPInstanceUID, d.Modality = uid.SecondaryCaptureImageStorage, uid.generate_uid(), modality
+    d.set_pixel_data(
+        np.ascontiguousarray(pixels), "RGB" if pixels.ndim == 3 else "MONOCHROME2", min(12, 8 * pixels.itemsize)
+    )
+    d.update(attributes)
+    d.file_meta.TransferSyntaxUID = syntax
+    d.save_as(path, enforce_file_format=True)

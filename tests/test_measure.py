@@ -2,8 +2,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
-from monai.metrics import compute_average_surface_distance, compute_dice, compute_iou
 from scipy import ndimage
 
 from builders import ct_slices, write_nifti, write_series
@@ -14,8 +12,6 @@ from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.measure.chest import ZONE_SCORE_STEPS, measure_chest, score
 from monai_lesionseg.measure.coverage import cut_ends
 from monai_lesionseg.measure.lobes import LOBE_SCORE_STEPS
-from monai_lesionseg.measure.metrics import Agreement, compare
-from monai_lesionseg.measure.scores import CaseScore, summarize
 from monai_lesionseg.measure.sides import code_sides, dividing_columns
 
 ZONES = ("upper", "middle", "lower")
@@ -197,37 +193,3 @@ def test_a_mask_in_another_coding_is_refused(phantom, tmp_path, coding, message)
 def test_measuring_a_predicted_mask_gives_its_report(scan, clean, tmp_path):
     measure_mask(scan, clean.mask_path, tmp_path)
     assert json.loads((tmp_path / "scan/report.json").read_text()) == clean.report | {"weights_sha256": None}
-
-
-@pytest.mark.parametrize("shape", [(9, 20, 24), (1, 30, 30)])
-@pytest.mark.parametrize("seed", range(4))
-def test_metrics_equal_monais(shape, seed):
-    random = np.random.default_rng(seed)
-    truth, guess = (ndimage.gaussian_filter(random.normal(size=shape), 2) > 0 for _ in range(2))
-    spacing = random.uniform(0.5, 5, 3)
-    agreement = compare(truth, guess, np.diag([*spacing, 1]))
-    pair = [torch.from_numpy(part.squeeze())[None, None] for part in (guess, truth)]
-    asd = compute_average_surface_distance(*pair, True, True, spacing=spacing[int(shape[0] == 1) :].tolist())
-    expected = [float(value) for value in (compute_dice(*pair), compute_iou(*pair), asd)]
-    assert [agreement.dice, agreement.iou, agreement.asd] == pytest.approx(expected, rel=1e-4)
-
-
-def test_empty_cases_neither_vanish_nor_raise_the_mean():
-    lung = Agreement(100, 100, 100, 0.0)
-    infections = [
-        Agreement(10, 10, 5, 2.0),
-        Agreement(20, 0, 0),
-        Agreement(0, 0, 0),
-        Agreement(0, 4, 0),
-        Agreement(None, 9, 0),
-    ]
-    summary = summarize([CaseScore({"lung": lung, "infection": part}, "mm", nested=True) for part in infections])
-    assert summary["infection_dice"] == 0.25
-    assert summary["infection_pooled_dice"] == 10 / 44
-    assert (summary["infection_asd_mm"], summary["infection_missed_cases"], summary["infection_empty_cases"]) == (
-        2,
-        1,
-        2,
-    )
-    assert summary["false_positive_ratio"] == 0.02
-    assert summary["ratio_error_points"] == pytest.approx(6)

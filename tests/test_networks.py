@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.flop_counter import FlopCounterMode
 
 from builders import run
 from monai_lesionseg import MSDCANet, MSLUnet
+from monai_lesionseg.networks.cost import cost_of
 from monai_lesionseg.networks.msdcanet_blocks import AttentionGate, AxialShift, DCBlock, ResASPP, TokenizedMLP
 from monai_lesionseg.networks.mslunet_blocks import GlobalResponseNorm, LKEBlock, MSEBlock, TripletAttention
 
@@ -148,11 +148,9 @@ def test_every_variant_takes_any_size_trains_every_weight_and_scripts(kind, opti
     ],
 )
 def test_cost_is_as_documented(kind, options, millions, gmacs):
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        network = kind(in_channels=3, **options)
-        network(torch.zeros(1, 3, 256, 256))
-    assert round(sum(weight.numel() for weight in network.parameters()) / 1e6, 2) == millions
-    assert round(counter.get_total_flops() / 2e9, 2) == gmacs
+    with torch.device("meta"):
+        cost = cost_of(kind(in_channels=3, **options), (3, 256, 256))
+    assert (round(cost.parameters / 1e6, 2), round(cost.gmacs, 2)) == (millions, gmacs)
 
 
 @pytest.mark.parametrize(

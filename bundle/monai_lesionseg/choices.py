@@ -1,6 +1,10 @@
 """What ships. The command line reads this before anything heavy is imported."""
 
 NETWORKS = ("msdcanet", "mslunet")
+ALL_NETWORKS = (*NETWORKS, "msdcanet_paper", "mslunet_paper", "plain_unet", "unet", "unetpp", "attention_unet")
+"""Those that can be trained. Only the first two have shipped weights."""
+
+RECIPES = NETWORKS
 RUNTIMES = ("auto", "f32", "torch")
 
 DEFAULT_TASK = "ct"

@@ -16,6 +16,17 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 @contextmanager
+def user_errors() -> Iterator[None]:
+    """Raise a user's error as itself, whatever MONAI has wrapped it in."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(cause := root_cause(error), InputError | OSError):
+            raise cause from cause.__cause__
+        raise
+
+
+@contextmanager
 def reading(name: object, kind: str) -> Iterator[None]:
     """Turn whatever a parser raises into an error that names the file."""
     try:

@@ -1,28 +1,25 @@
 """The ``lesionseg`` command: arguments in, one call, an exit code out."""
 
-import gc
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
 from monai_lesionseg.cli.arguments import build_parser
+from monai_lesionseg.cli.commands import load
+from monai_lesionseg.cli.startup import quick_imports
 from monai_lesionseg.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Give 0 if all is done, 1 if some case failed, and 2 for wrong usage."""
     options = vars(build_parser().parse_args(argv))
-    # Collecting garbage while torch and MONAI load, and later among their objects, would double the start-up.
-    gc.disable()
-    from monai_lesionseg.cli import commands
-
-    gc.freeze()
-    gc.enable()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
     try:
-        outcome = commands.COMMANDS[options.pop("command")](**options)
+        with quick_imports():
+            command = load(options.pop("command"), options)
+        outcome = command(**options)
     except (InputError, OSError) as error:
         print(f"lesionseg: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -1,21 +1,36 @@
 """The function behind each command. What it returns is printed."""
 
+import importlib
 from collections.abc import Callable
+from typing import Any
 
-from monai_lesionseg.workflows.bundles import write_shipped_bundle
-from monai_lesionseg.workflows.demo import demo
-from monai_lesionseg.workflows.evaluation import evaluate
-from monai_lesionseg.workflows.export import export
-from monai_lesionseg.workflows.prediction import measure_mask, predict
-from monai_lesionseg.workflows.training import prepare, train
+from monai_lesionseg.errors import InputError
 
-COMMANDS: dict[str, Callable[..., object]] = {
-    "demo": demo,
-    "predict": predict,
-    "measure": measure_mask,
-    "prepare": prepare,
-    "train": train,
-    "evaluate": evaluate,
-    "bundle": write_shipped_bundle,
-    "export": export,
+_HOMES = {
+    "demo": "workflows.demo.demo",
+    "predict": "workflows.prediction.predict",
+    "measure": "workflows.prediction.measure_mask",
+    "prepare": "workflows.training.prepare",
+    "train": "workflows.training.train",
+    "evaluate": "workflows.evaluation.evaluate",
+    "evaluate --folds": "studies.cross_validation.cross_validate",
+    "bundle": "workflows.bundles.write_shipped_bundle",
+    "export": "workflows.export.export",
+    "compare": "studies.comparison.compare",
+    "robustness": "studies.robustness.robustness",
+    "explain": "studies.explanation.explain",
+    "profile": "studies.profiling.profile",
 }
+_ONLY_WITH_FOLDS = {"epochs": "--epochs", "recipe": "--recipe", "settings": "--set"}
+_NOT_WITH_FOLDS = {"split": "--split", "ensemble": "--ensemble", "masks": "--masks", "mask_labels": "--mask-labels"}
+
+
+def load(command: str, options: dict[str, Any]) -> Callable[..., object]:
+    """Import a command's function, and nothing that only other commands need."""
+    if command == "evaluate":
+        folds = "folds" in options
+        if wrong := [flag for key, flag in (_NOT_WITH_FOLDS if folds else _ONLY_WITH_FOLDS).items() if key in options]:
+            raise InputError(f"{wrong[0]} {'does not go' if folds else 'only goes'} with --folds.")
+        command += " --folds" * folds
+    module, _, name = _HOMES[command].rpartition(".")
+    return getattr(importlib.import_module(f"monai_lesionseg.{module}"), name)

@@ -31,12 +31,25 @@ def assign_splits(cases: Sequence[Case]) -> list[Case]:
                 "Keep each patient in one split."
             )
     if "val" not in splits.values():
-        free = [case for case in cases if case.patient not in splits]
-        slices = {case.patient for case in free if format_of(case.image) == "picture"}
-        # Loose slices with neighbouring numbers may share a patient, so they are held out in blocks.
-        splits |= _divide(sorted(slices, key=_natural_order))
-        splits |= _divide(sorted({case.patient for case in free} - slices, key=_fixed_shuffle))
+        for patients in _in_order([case for case in cases if case.patient not in splits]):
+            splits |= _divide(patients)
     return [replace(case, split=splits.get(case.patient, "train")) for case in cases]
+
+
+def assign_folds(cases: Sequence[Case], folds: int) -> dict[str, int]:
+    """Each patient's fold, from 1. The folds' numbers of patients differ by one at most."""
+    fold_of: dict[str, int] = {}
+    for patients in _in_order(cases):
+        shares = sorted((len(fold_of) + index) % max(1, folds) + 1 for index in range(len(patients)))
+        fold_of |= zip(patients, shares, strict=True)
+    return fold_of
+
+
+def _in_order(cases: Sequence[Case]) -> tuple[list[str], list[str]]:
+    """The patients of pictures, and the others, each in the order in which they are cut into blocks."""
+    slices = {case.patient for case in cases if format_of(case.image) == "picture"}
+    # Loose slices with neighbouring numbers may share a patient, so they stay together.
+    return sorted(slices, key=_natural_order), sorted({case.patient for case in cases} - slices, key=_fixed_shuffle)
 
 
 def _divide(patients: list[str]) -> dict[str, str]:

@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, Dataset
 
 from monai_lesionseg.errors import InputError
 
-_PATIENT_BALANCE = 0.45  # 0 would draw all slices equally often, and 1 all patients.
 _WHOLE_SLICE_SHARE = 0.2  # The last part of a run, which lets the network see slices as inference does.
 
 
@@ -33,6 +32,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         roi_size: the network's window. A slice of another size is cut to it at random, or padded.
         crop_size: the window cut from each slice in the first part of a run; smaller is faster.
         partial_weight: how often a case that lacks some region's labels is drawn, relative to a full one.
+        patient_balance: 0 draws all slices equally often, and 1 all patients.
         thicken_prob: how often a slice is blended with its neighbour.
         workers: processes that augment ahead of the trainer. They pay on a GPU only.
     """
@@ -46,6 +46,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         roi_size: Sequence[int],
         crop_size: Sequence[int],
         partial_weight: float,
+        patient_balance: float = 0.45,
         thicken_prob: float = 0.0,
         seed: int,
         workers: int = 0,
@@ -63,7 +64,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         weights = np.array(
             [
                 volume["weight"]
-                * patients[volume["patient"]] ** -_PATIENT_BALANCE
+                * patients[volume["patient"]] ** -patient_balance
                 * (partial_weight if volume["label"][:, z, 0, 0].min() < 0 else 1)
                 for volume, z in self.slices
             ]

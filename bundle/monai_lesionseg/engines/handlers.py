@@ -1,6 +1,7 @@
 """Handlers for MONAI's trainer and evaluator."""
 
 import logging
+import re
 from statistics import fmean
 
 import torch
@@ -12,6 +13,8 @@ from monai_lesionseg.measure.scores import CaseScore, summarize
 
 logger = logging.getLogger(__name__)
 
+_SHOWN = re.compile("(?<!surface)(?<!pooled)_dice|_iou|_asd|val_ratio_error")
+
 
 class LearningRateSchedule:
     """A short warm-up, a plateau, and a straight decay to zero. It has no state, so it needs no checkpoint.
@@ -21,7 +24,7 @@ class LearningRateSchedule:
         decay: the share of the run over which it falls.
     """
 
-    def __init__(self, optimizer: torch.optim.Optimizer, peak: float, warmup: float = 0.03, decay: float = 0.7) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, peak: float, warmup: float, decay: float) -> None:
         self.optimizer, self.peak, self.warmup, self.decay = optimizer, peak, warmup, decay
 
     def attach(self, engine: Engine) -> None:
@@ -30,7 +33,7 @@ class LearningRateSchedule:
     def _update(self, engine: Engine) -> None:
         done = (engine.state.iteration - 0.5) / _total_steps(engine)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.peak * min(done / self.warmup, 1, (1 - done) / self.decay)
+            group["lr"] = self.peak * min(done / max(done, self.warmup), (1 - done) / max(1 - done, self.decay))
 
 
 class Progress:
@@ -70,7 +73,7 @@ class ScoreSummary:
 
     def _summarize(self, engine: Engine, scores: list[CaseScore]) -> None:
         engine.state.metrics = {f"val_{name}": value for name, value in summarize(scores).items() if value is not None}
-        shown = {name: value for name, value in engine.state.metrics.items() if isinstance(value, float)}
+        shown = {name: value for name, value in engine.state.metrics.items() if _SHOWN.search(name)}
         logger.info("Validation: %s", ", ".join(f"{name} {value:.4f}" for name, value in shown.items()))
 
 

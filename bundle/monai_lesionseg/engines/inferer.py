@@ -1,6 +1,7 @@
 """The inferers."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 
 from monai_lesionseg.choices import RUNTIMES
 from monai_lesionseg.engines.runtime import CompiledNetwork, fingerprint
+from monai_lesionseg.errors import InputError
 
 
 class TrainingInferer(Inferer):
@@ -69,3 +71,27 @@ class SliceWindowInferer(Inferer):
         if self.compiled is None or self.compiled.fingerprint != fingerprint(network, shape):
             self.compiled = CompiledNetwork(network, shape, self.runtime)
         return self.compiled
+
+
+class EnsembleInferer(Inferer):
+    """Run ``inferer`` once for each network and mirror image, and stack the logits along the batch axis.
+
+    Args:
+        partners: further networks, each under the key ``network``.
+        tta: also run the images mirrored along each set of axes in ``flips``.
+    """
+
+    def __init__(
+        self, inferer: Inferer, partners: Sequence[Mapping[str, Any]], flips: Sequence[Sequence[int]], *, tta: bool
+    ) -> None:
+        if tta and not flips:
+            raise InputError("These weights were not trained on mirrored images. Leave out --tta.")
+        self.inferer, self.flips = inferer, flips if tta else ()
+        self.partners = [(copy.copy(inferer), partner["network"].eval()) for partner in partners]
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        members = []
+        for inferer, member in ((self.inferer, network), *self.partners):
+            members.append(inferer(inputs, member))
+            members += [inferer(inputs.flip(tuple(axes)), member).flip(axes) for axes in self.flips]
+        return torch.cat(members) if len(members) > 1 else members[0]

@@ -1,6 +1,7 @@
 """PNG, JPEG, TIFF and BMP files."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
@@ -74,9 +75,14 @@ def _without_fringes(file: File, grey: np.ndarray) -> np.ndarray:
     return (grey > 127) * np.uint8(255)
 
 
-def encode_label_picture(labels: np.ndarray) -> bytes:
+def encode_label_picture(labels: np.ndarray, palette: Sequence[int] = PALETTE) -> bytes:
     """``(height, width)`` labels as a palette PNG whose indices are the labels."""
     picture, buffer = Image.fromarray(labels), io.BytesIO()
-    picture.putpalette(PALETTE)
+    picture.putpalette(palette)
     picture.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
+
+
+def encode_percent_picture(percentages: np.ndarray) -> bytes:
+    """A palette PNG whose indices are the percentages, shown from black to white."""
+    return encode_label_picture(percentages, [round(2.55 * percent) for percent in range(101) for _ in range(3)])

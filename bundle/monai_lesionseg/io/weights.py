@@ -37,10 +37,14 @@ def read_fitting_weights(network: nn.Module, path: PathLike) -> State:
 
 def load_weights(network: nn.Module, path: PathLike, device: str | torch.device = "cpu") -> nn.Module:
     """``network`` with the weights at ``path``, on ``device``."""
+    network.load_state_dict(read_fitting_weights(network, path))
+    return network.to(require_device(device))
+
+
+def require_device(device: str | torch.device) -> torch.device:
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise InputError(f"{device}: this installation of torch finds no CUDA device. Use --device cpu.")
-    network.load_state_dict(read_fitting_weights(network, path))
-    return network.to(device)
+    return torch.device(device)
 
 
 def save_tensors(path: Path, content: object) -> None:

@@ -4,7 +4,7 @@ A row is a case's ``case``, ``input``, ``status`` and ``message``, followed by i
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from monai_lesionseg.io.tables import encode_table
@@ -26,15 +26,20 @@ def summary_files(rows: Sequence[Row], skipped: Skipped) -> dict[str, bytes]:
 
 def terminal_table(rows: Sequence[Row], skipped: Skipped) -> str:
     columns = {"case": [printable(row["case"]) for row in rows], "status": [row["status"] for row in rows]}
-    lines = [""] * (len(rows) + 1)
-    for title, cells in (columns | _headlines(rows)).items():
-        width = max(map(len, [title, *cells]))
-        align = str.ljust if title in columns else str.rjust
-        lines = [f"{line}{align(cell, width)}  " for line, cell in zip(lines, [title, *cells], strict=True)]
+    lines = aligned(columns | _headlines(rows), left=columns)
     notes = [f"{row['case']}: {warning}" for row in rows for warning in row.get("warnings", [])]
     notes += [f"skipped {path}: {reason}." for path, reason in skipped]
     notes += [f"failed: {row['message']}" for row in rows if row["status"] == "failed"]
-    return "\n".join([*(line.rstrip() for line in lines), *map(printable, notes)])
+    return "\n".join([*lines, *map(printable, notes)])
+
+
+def aligned(columns: Mapping[str, Sequence[str]], left: Collection[str]) -> list[str]:
+    """The lines of a table. Columns align right, except for those named in ``left``."""
+    padded = []
+    for title, cells in columns.items():
+        width, align = max(map(len, [title, *cells])), str.ljust if title in left else str.rjust
+        padded.append([align(cell, width) for cell in (title, *cells)])
+    return ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
 
 
 def printable(text: str) -> str:

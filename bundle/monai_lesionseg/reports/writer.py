@@ -1,8 +1,9 @@
 """The transform that turns a result into the files of a case."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from monai.transforms import Transform
 from pydicom.datadict import tag_for_keyword
 from pydicom.multival import MultiValue
@@ -10,9 +11,10 @@ from pydicom.multival import MultiValue
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.dicom_headers import read_dataset
 from monai_lesionseg.io.files import encode_json
+from monai_lesionseg.io.grid import Grid
 from monai_lesionseg.io.image import Source
 from monai_lesionseg.io.nifti import encode_nifti
-from monai_lesionseg.io.pictures import encode_label_picture
+from monai_lesionseg.io.pictures import encode_label_picture, encode_percent_picture
 from monai_lesionseg.measure.sides import INFECTION
 from monai_lesionseg.reports.case_page import case_page
 
@@ -52,10 +54,9 @@ class RenderReportd(Transform):
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
         scan, mask, report = data["scan"], data["mask"], dict(data["result"])
-        if scan.grid.unit is None:
-            files = {"mask.png": encode_label_picture(scan.grid.from_axial(mask)[..., 0].T)}
-        else:
-            files = {"mask.nii.gz": encode_nifti(scan.grid.from_axial(mask), scan.grid)}
+        files = _image_file("mask", mask, scan.grid, encode_label_picture)
+        if "disagreement" in data:
+            files |= _image_file("disagreement", data["disagreement"], scan.grid, encode_percent_picture)
         if self.tags:
             report["tags"] = self._tags_of(scan.source)
         if self.dicom_files and scan.source.format == "dicom":
@@ -72,6 +73,15 @@ class RenderReportd(Transform):
     def _tags_of(self, source: Source) -> dict[str, str]:
         header: Any = read_dataset(source.files[0]) if source.format.startswith("dicom") else {}
         return {keyword: _as_text(header.get(keyword)) for keyword in self.tags}
+
+
+def _image_file(
+    name: str, axial: np.ndarray, grid: Grid, encode_picture: Callable[[np.ndarray], bytes]
+) -> dict[str, bytes]:
+    voxels = grid.from_axial(axial)
+    if grid.unit is None:
+        return {f"{name}.png": encode_picture(voxels[..., 0].T)}
+    return {f"{name}.nii.gz": encode_nifti(voxels, grid)}
 
 
 def _as_text(value: object) -> str:

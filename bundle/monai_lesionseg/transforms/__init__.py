@@ -15,19 +15,22 @@ from monai_lesionseg.transforms.chest import (
     SmoothInfectiond,
     SplitSidesd,
 )
-from monai_lesionseg.transforms.load import CheckWeightsd, LoadGivenMasksd, LoadScand, LoadTruthd
+from monai_lesionseg.transforms.ensemble import CombineMembersd
+from monai_lesionseg.transforms.load import CheckWeightsd, LoadGivenMasksd, LoadOtherMaskd, LoadScand, LoadTruthd
 from monai_lesionseg.transforms.pictures import DropWeakPartsd, LoadPictured, MeasureRadiographd
 from monai_lesionseg.transforms.results import FinishResultd, MeasureLabelsd, Scored
 from monai_lesionseg.transforms.working_grid import FromWorkingGridd, ToTrainingSlicesd, ToWorkingGridd
 
 __all__ = [
     "CheckWeightsd",
+    "CombineMembersd",
     "DropStrayLungd",
     "DropWeakPartsd",
     "FinishResultd",
     "FromWorkingGridd",
     "LoadChestMaskd",
     "LoadGivenMasksd",
+    "LoadOtherMaskd",
     "LoadPictured",
     "LoadScand",
     "LoadTruthd",

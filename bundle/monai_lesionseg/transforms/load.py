@@ -17,6 +17,7 @@ from torch import nn
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.dicom_headers import AXIAL_CT
 from monai_lesionseg.io.hounsfield import to_hounsfield
+from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.readers import read_image, read_mask
 from monai_lesionseg.io.weights import read_fitting_weights, sha256_of
 
@@ -76,10 +77,14 @@ class LoadTruthd(Transform):
         self.region_of = {_plain(name): index for index, names in enumerate(regions.values()) for name in names}
 
     def __call__(self, data: Data) -> Data:
+        files = data.get("masks") or [{"path": data["label"], "labels": self.labels}]
+        return data | {"truth": self.read_regions(files, data["scan"])}
+
+    def read_regions(self, files: Sequence[Mapping[str, Any]], scan: Image) -> dict[str, np.ndarray]:
         truth: dict[str, np.ndarray] = {}
-        for file in data.get("masks") or [{"path": data["label"], "labels": self.labels}]:
+        for file in files:
             indices = self._region_indices(file["path"], file["labels"])
-            values = read_mask(file["path"], data["scan"], allowed=indices)
+            values = read_mask(file["path"], scan, allowed=indices)
             for index in set(indices.values()):
                 members = [value for value, own in indices.items() if own == index or (self.nested and own > index)]
                 region = np.isin(np.arange(256), members)[values]
@@ -89,7 +94,7 @@ class LoadTruthd(Transform):
         if self.nested:
             for outer, inner in pairwise(known):
                 truth[inner] &= truth[outer]
-        return data | {"truth": {name: truth[name] for name in known}}
+        return {name: truth[name] for name in known}
 
     def _region_indices(self, path: str, labels: Mapping[str, str]) -> dict[int, int]:
         named = {int(value): _plain(name) for value, name in labels.items() if int(value) != 0}
@@ -99,6 +104,13 @@ class LoadTruthd(Transform):
                 f"Call it one of: {', '.join(self.region_of)}."
             )
         return {value: self.region_of[name] for value, name in named.items()}
+
+
+class LoadOtherMaskd(LoadTruthd):
+    """Read an item's ``other_mask``, another tool's, into ``predicted`` in the same way."""
+
+    def __call__(self, data: Data) -> Data:
+        return data | {"predicted": self.read_regions([data["other_mask"]], data["scan"])}
 
 
 class LoadGivenMasksd(Transform):

@@ -32,6 +32,8 @@ _PIPELINE_IDS = (
     "writer",
     "runtime",
     "tile",
+    "tta",
+    "partners",
     "rescale",
     "tags",
     "dicom",

@@ -2,15 +2,16 @@
 
 import inspect
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
 
-from monai_lesionseg.choices import DEFAULT_NETWORKS, DEFAULT_TASK, NETWORKS, SHIPPED_TASKS, TASKS
-from monai_lesionseg.errors import InputError, reading, root_cause
+from monai_lesionseg.choices import ALL_NETWORKS, DEFAULT_NETWORKS, DEFAULT_TASK, NETWORKS, SHIPPED_TASKS, TASKS
+from monai_lesionseg.errors import InputError, reading, user_errors
 from monai_lesionseg.io.files import PathLike
+from monai_lesionseg.io.weights import sha256_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1]
@@ -27,6 +28,7 @@ MODEL_IDS = (
     "grid_size",
     "roi_size",
     "window",
+    "flips",
     "network_def",
     "load_scan",
     "to_grid",
@@ -64,7 +66,7 @@ class Bundle:
                     f"{bundle}: it has no configs/inference.json. Training leaves a bundle in OUTPUT/bundle."
                 )
             return cls(Path(bundle).absolute())
-        for kind, name, names in (("task", task, TASKS), ("network", network, NETWORKS)):
+        for kind, name, names in (("task", task, TASKS), ("network", network, ALL_NETWORKS)):
             if name is not None and name not in names:
                 raise InputError(f"{name!r}: there is no such {kind}. Choose from {', '.join(names)}.")
         task = task or DEFAULT_TASK
@@ -73,9 +75,30 @@ class Bundle:
                 f"{task!r}: its data is private, so no weights ship. Train your own with "
                 f"`lesionseg train --task {task}`, and give their --bundle."
             )
+        if trained and network not in (None, *NETWORKS):
+            raise InputError(f"{network!r}: no weights ship for it. Train it, and give the run's --bundle.")
         # The root configs are the first task with the first network, so those two have no overlay.
         overlays = f"configs/tasks/{task}.json", f"configs/networks/{network or DEFAULT_NETWORKS[task]}.json"
         return cls(ROOT, tuple(ROOT / name for name in overlays if (ROOT / name).exists()))
+
+    def under(self, *names: str) -> "Bundle":
+        """The bundle under further overlays from the root's configs."""
+        return replace(self, overlays=(*self.overlays, *(ROOT / "configs" / name for name in names)))
+
+    def partners(self) -> list[dict[str, Any]]:
+        """The config items of the task's other shipped networks, for an ensemble."""
+        if self.root != ROOT:
+            raise InputError(f"{self.root}: --ensemble joins the shipped networks, and this bundle is one network.")
+        own = self.config("inference.json")
+        others = (Bundle.choose(own["task"], name).open("inference.json") for name in NETWORKS)
+        return [
+            {
+                "network": own["network"] | {"network": other["network_def"], "path": other["weights"]},
+                "sha256": sha256_of(resolve(other, "weights")),
+            }
+            for other in others
+            if other["weights"] != own["weights"]
+        ]
 
     def config(self, *names: str) -> dict[str, Any]:
         """The named configs, merged in order, under the overlays."""
@@ -101,12 +124,8 @@ def as_path(path: PathLike | None) -> Path | None:
 
 def resolve(parser: ConfigParser, config_id: str) -> Any:
     """Make an item of a config, raising a user's error as itself."""
-    try:
+    with user_errors():
         return parser.get_parsed_content(config_id)
-    except RuntimeError as error:
-        if isinstance(cause := root_cause(error), InputError | OSError):
-            raise cause from cause.__cause__
-        raise
 
 
 def announce(outcome: Any) -> None:

@@ -18,6 +18,8 @@ def predict(
     device: str = "auto",
     runtime: str = "auto",
     tile: bool = False,
+    tta: bool = False,
+    ensemble: bool = False,
     rescale: tuple[float, float] | None = None,
     lung_mask: PathLike | None = None,
     lobes: PathLike | None = None,
@@ -34,13 +36,16 @@ def predict(
     Example:
         ``predict("scan.nii.gz", "out")[0].infection_ratio``
     """
-    parser = Bundle.choose(task, network, bundle).open(
+    chosen = Bundle.choose(task, network, bundle)
+    parser = chosen.open(
         "inference.json",
         input=as_paths(inputs),
         output_dir=Path(output),
         device=device,
         runtime=runtime,
         tile=tile,
+        tta=tta,
+        partners=chosen.partners() if ensemble else None,
         rescale=rescale,
         lung_mask=as_path(lung_mask),
         lobes=as_path(lobes),

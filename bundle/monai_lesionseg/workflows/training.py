@@ -1,23 +1,18 @@
 """``prepare`` and ``train``: fronts to the data sets and to ``train.json``."""
 
-import difflib
-import inspect
-import json
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from pydoc import locate
 from typing import Any
 
-from monai.bundle import ConfigComponent, ConfigParser
-
+from monai_lesionseg.choices import RECIPES
 from monai_lesionseg.datasets import encode_datalist, read_cases
 from monai_lesionseg.engines.distributed import is_torchrun
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import PathLike, Paths, as_paths, write_bytes
-from monai_lesionseg.workflows.configs import ROOT, Bundle, resolve
+from monai_lesionseg.workflows.configs import Bundle, resolve
+from monai_lesionseg.workflows.overrides import override
 
 
 def prepare(dataset: Paths, output: PathLike) -> str:
@@ -41,6 +36,7 @@ def train(
     task: str | None = None,
     network: str | None = None,
     bundle: PathLike | None = None,
+    recipe: str | None = None,
     device: str = "auto",
     epochs: int | None = None,
     finetune: bool = False,
@@ -51,14 +47,20 @@ def train(
     """Run ``train.json``, as ``lesionseg train`` does, and give the folder of the trained bundle.
 
     Args:
+        recipe: a paper's. It also trains that paper's network, unless another is named.
         settings: overrides, each ``ID=VALUE`` with a JSON value or plain text. An id that the config lacks is an error.
     """
+    if recipe is not None and recipe not in RECIPES:
+        raise InputError(f"{recipe!r}: there is no such recipe. Choose from {', '.join(RECIPES)}.")
+    if recipe and not (network or bundle or finetune):
+        network = f"{recipe}_paper"
     chosen, labels = Bundle.choose(task, network, bundle, trained=finetune), {}
     if own_labels:
         on_ct = "CT" in chosen.config("train.json")["modalities"]
-        overlays = ["own_labels.json", *["own_volumes.json"] * on_ct]
-        chosen = replace(chosen, overlays=(*chosen.overlays, *(ROOT / "configs/tasks" / name for name in overlays)))
+        chosen = chosen.under("tasks/own_labels.json", *["tasks/own_volumes.json"] * on_ct)
         labels = _labels_of(as_paths(dataset))
+    if recipe:
+        chosen = chosen.under(f"recipes/{recipe}.json")
     parser = chosen.open(
         "train.json",
         *(["multi_gpu_train.json"] if is_torchrun() else []),
@@ -72,7 +74,7 @@ def train(
     if tile:
         parser["grid_size"] = None
     for setting in settings:
-        _override(parser, setting)
+        override(parser, setting)
     for config_id in ("initialize", "training", "finalize"):
         if config_id in parser:
             resolve(parser, config_id)
@@ -89,24 +91,3 @@ def _labels_of(dataset: Sequence[Path]) -> dict[str, Any]:
     if odd := [name for name in names if not re.fullmatch(r"\w[\w .,()/+'-]*", name)]:
         raise InputError(f"{dataset[0]}: the label {odd[0]!r} cannot stand in a config. Name it in letters and digits.")
     return {"labels": {str(n): name for n, name in enumerate(names, 1)}, "regions": {name: [name] for name in names}}
-
-
-def _override(parser: ConfigParser, setting: str) -> None:
-    key, equals, text = setting.partition("=")
-    parent, _, name = key.replace("::", "#").rpartition("#")
-    component = parser.get(parent) if parent else None
-    is_argument = isinstance(component, dict) and name in _arguments_of(component)
-    if not equals or not key or not (key in parser or is_argument):
-        close = difflib.get_close_matches(key, list(parser.get()), n=1)
-        hint = f"Did you mean {close[0]}?" if close and equals else "Write ID=VALUE, with an id of configs/train.json."
-        raise InputError(f"{setting!r}: there is no such setting. {hint}")
-    try:
-        parser[key] = json.loads(text)
-    except ValueError:
-        parser[key] = text
-
-
-def _arguments_of(component: dict[str, Any]) -> Collection[str]:
-    """What a component takes, which its config need not list."""
-    target = locate(ConfigComponent(component).resolve_module_name() or "") if "_target_" in component else None
-    return inspect.signature(target).parameters if callable(target) else ()

@@ -28,7 +28,7 @@ SCHEMA_VERSION = 1
 ORIGINAL_WEIGHTS = "model_original.pt"
 """Longer than ``model.pt``, because MONAI Label serves the weights with the shortest name."""
 
-_RECIPE_IDS = (*MODEL_IDS, "seed", "batch_size", "learning_rate", "finetune")
+_RECIPE_IDS = (*MODEL_IDS, "seed", "batch_size", "learning_rate", "optimizer", "finetune")
 
 
 class TrainingRun:

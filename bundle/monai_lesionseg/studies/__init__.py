@@ -1,0 +1,1 @@
+"""The papers' experiments: cross-validation, comparison, noise, Grad-CAM and cost."""

@@ -1,0 +1,102 @@
+"""``explain``: Grad-CAM at levels 3, 4 and 5, as in MS-DCANet's Figure 9."""
+
+from pathlib import Path
+
+import torch
+from monai.visualize import GradCAM
+from torch import nn
+
+from monai_lesionseg.errors import InputError, user_errors
+from monai_lesionseg.io.files import PathLike
+from monai_lesionseg.networks import MSDCANet, MSLUnet
+from monai_lesionseg.reports.plots import sheet
+from monai_lesionseg.studies.outcome import Study, StudyFolder
+from monai_lesionseg.workflows.configs import Bundle, resolve
+
+LEVELS = (3, 4, 5)
+
+
+class RegionScores(nn.Module):
+    """A number for each region, as Grad-CAM needs: its logits, summed over where the network sees it."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        logits = self.network(image)
+        return (logits * logits.detach().sigmoid()).sum(dim=(2, 3))
+
+
+def deepest_levels(network: nn.Module) -> list[str]:
+    """The names of the three lowest levels on the way down."""
+    if not isinstance(network, MSDCANet | MSLUnet) or len(network.encoder) < len(LEVELS):
+        raise InputError(f"{type(network).__name__}: explain needs MSLUnet or MS-DCANet, with three levels or more.")
+    names = [f"encoder.{index}" for index in range(len(network.encoder))]
+    return [*names, "bottleneck"][-3:] if isinstance(network, MSDCANet) else names[-3:]
+
+
+def grad_cam(network: nn.Module, layer: str, image: torch.Tensor, channel: int) -> torch.Tensor:
+    """The heat of ``(channels, rows, columns)`` for one output channel, from 0 to 1."""
+    # MONAI's own scaling would turn the map over, with 1 for the least heat.
+    cam = GradCAM(RegionScores(network), f"network.{layer}", postprocessing=lambda heat: heat)
+    heat = cam(image[None], class_idx=channel)[0, 0].detach().cpu()
+    return heat / heat.max().clamp(min=1e-30)
+
+
+def explain(
+    image: PathLike,
+    output: PathLike,
+    *,
+    region: str | None = None,
+    slice_number: int | None = None,
+    task: str | None = None,
+    network: str | None = None,
+    bundle: PathLike | None = None,
+    device: str = "auto",
+) -> Study:
+    """Draw where the network finds the evidence for a region, on the working grid.
+
+    Args:
+        region: the default is the last, such as infection.
+        slice_number: counted from 1 at the head, as in the report. The default is the one with most of the region.
+    """
+    folder = StudyFolder(output, "gradcam")
+    parser = Bundle.choose(task, network, bundle).open("inference.json", device=device)
+    net, regions = resolve(parser, "network").eval(), list(resolve(parser, "regions"))
+    if (region := region or regions[-1]) not in regions:
+        raise InputError(f"{region!r}: there is no such class. Choose from {', '.join(regions)}.")
+    layers, channel = deepest_levels(net), regions.index(region)
+    with user_errors():
+        volume = resolve(parser, "preprocessing")({"image": Path(image)})["image"].flip(1).to(resolve(parser, "device"))
+    with torch.no_grad():
+        found = (resolve(parser, "inferer")(volume[None], net)[0, channel] > 0).cpu()
+    number = int(found.sum(dim=(1, 2)).argmax()) + 1 if slice_number is None else slice_number
+    if not 1 <= number <= len(found):
+        raise InputError(f"{image}: it has the slices 1 to {len(found)}, and no slice {number}.")
+
+    plane, inside = volume[:, number - 1].float(), found[number - 1]
+    heats = [grad_cam(net, layer, plane, channel) for layer in layers]
+    rows = [
+        {"level": level, "layer": layer, "region": region, "slice": number, "area_share": float(inside.float().mean())}
+        | {"heat_share": float(heat[inside].sum() / heat.sum()) if heat.any() else None}
+        for level, layer, heat in zip(LEVELS, layers, heats, strict=True)
+    ]
+    note = f"area_share: how much of the picture is predicted as {region}. heat_share: how much of the heat lies there."
+    return folder.write(Study(rows, [note]), _plot(plane.cpu(), inside, heats, region))
+
+
+def _plot(plane: torch.Tensor, inside: torch.Tensor, heats: list[torch.Tensor], region: str) -> bytes:
+    picture = plane.permute(1, 2, 0) if len(plane) == 3 else plane.mean(dim=0)
+    with sheet(1, 1 + len(heats), (3.5, 3.2)) as drawing:
+        for axes in drawing.axes:
+            axes.imshow(picture.clamp(0, 1), cmap="gray", vmin=0, vmax=1)
+            axes.set_axis_off()
+        if inside.any() and not inside.all():
+            drawing.axes[0].contour(inside, [0.5], colors="#30e080", linewidths=0.9)
+        drawing.axes[0].set_title(f"Predicted {region}")
+        for axes, level, heat in zip(drawing.axes[1:], LEVELS, heats, strict=True):
+            shown = axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.65)
+            axes.set_title(f"Level {level}")
+        drawing.figure.colorbar(shown, ax=drawing.axes, shrink=0.7, label="Heat, of the level's highest")
+    return drawing.png
