@@ -68,8 +68,8 @@ class Server:
         header = f"Content-Type: {response.headers['Content-Type']}\r\n\r\n".encode()
         params, mask = list(email.message_from_bytes(header + response.content, policy=email.policy.HTTP).walk())[1:]
         path = self.home / Path(str(mask.get_filename())).name
-        path.write_bytes(bytes(mask.get_payload(decode=True)))  # type: ignore[arg-type]
-        return read_image(path, labels=True), json.loads(params.get_payload(decode=True))
+        path.write_bytes(mask.get_content())
+        return read_image(path, labels=True), json.loads(params.get_content())
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ def test_metrics_equal_monais(shape, seed):
     agreement = compare(truth, guess, np.diag([*spacing, 1]))
     pair = [torch.from_numpy(part.squeeze())[None, None] for part in (guess, truth)]
     scale = {"spacing": spacing[int(shape[0] == 1) :].tolist()}
-    confusion = metrics.get_confusion_matrix(*pair)
+    confusion = metrics.get_confusion_matrix(*(part.float() for part in pair))
     expected = {
         "dice": metrics.compute_dice(*pair),
         "iou": metrics.compute_iou(*pair),

@@ -1,7 +1,7 @@
 """The folder layouts of 2D data sets, as they are downloaded."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -69,7 +69,7 @@ def _read_pair(folders: Sequence[Path]) -> list[Case]:
     return cases
 
 
-def _paired(images: Iterable[Path], masks: dict[str, Iterable[Path]], split: str | None = None) -> list[Case]:
+def _paired(images: Iterable[Path], masks: Mapping[str, Iterable[Path]], split: str | None = None) -> list[Case]:
     """Each image with its masks of every label, found by name. These sets name no patients."""
     by_name: dict[tuple[str, str], list[MaskFile]] = {}
     for label, files in masks.items():

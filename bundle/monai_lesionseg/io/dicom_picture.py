@@ -14,7 +14,7 @@ from monai_lesionseg.io.pictures import as_voxels
 try:
     from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 except ImportError:  # pydicom 2, which MONAI Label needs
-    from pydicom.pixel_data_handlers import apply_color_lut, apply_modality_lut, apply_voi_lut
+    from pydicom.pixel_data_handlers import apply_color_lut, apply_modality_lut, apply_voi_lut  # type: ignore[no-redef]
 
 _RADIOGRAPHS = ("CR", "DX")
 # A frontal radiograph is usually shown with the patient's left to the right, and the feet at the bottom.

@@ -39,9 +39,8 @@ def encode_table(rows: Sequence[Mapping[str, object]]) -> bytes:
     text = io.StringIO()
     columns = list({name: None for row in rows for name in row})
     writer = csv.writer(text)
-    writer.writerows(
-        map(_as_cell, cells) for cells in [columns, *([row.get(name) for name in columns] for row in rows)]
-    )
+    writer.writerow(map(_as_cell, columns))
+    writer.writerows([_as_cell(row.get(name)) for name in columns] for row in rows)
     return text.getvalue().encode(errors="replace")
 
 

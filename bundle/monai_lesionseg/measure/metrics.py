@@ -76,5 +76,5 @@ def _surface_distances(a: np.ndarray, b: np.ndarray, affine: np.ndarray, *, flat
     for source, target in (edges, edges[::-1]):
         tree = spatial.KDTree(np.argwhere(target) @ affine[:3, :3].T, balanced_tree=False)
         apart = tree.query(np.argwhere(source & ~target) @ affine[:3, :3].T)[0]
-        sides.append(np.pad(apart, (0, np.count_nonzero(source) - len(apart))))
+        sides.append(np.pad(apart, (0, int(np.count_nonzero(source)) - len(apart))))
     return sides

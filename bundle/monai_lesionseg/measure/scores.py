@@ -102,7 +102,8 @@ class _Draws:
 def _figures(scores: Sequence[CaseScore], counts: np.ndarray) -> dict[str, np.ndarray]:
     if not scores:
         return {}
-    draws, figures = _Draws(counts), {}
+    draws = _Draws(counts)
+    figures: dict[str, np.ndarray] = {}
     with np.errstate(divide="ignore", invalid="ignore"):
         for region in scores[0].regions:
             figures |= {f"{region}_{name}": values for name, values in _region_figures(scores, region, draws)}

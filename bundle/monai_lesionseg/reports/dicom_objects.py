@@ -54,7 +54,8 @@ def dicom_files(scan: Image, mask: np.ndarray, report: Mapping[str, Any]) -> dic
     # highdicom's advice on how to write a person's name would quote it in the log, so it gets to see none.
     names = {keyword: str(sources[0].get(keyword) or "") for keyword in _NAMES}
     for source in sources:
-        source.update(dict.fromkeys(_NAMES, ""))
+        for keyword in _NAMES:
+            setattr(source, keyword, "")
     segmentation = _segmentation(sources, planes, predicted=report["weights_sha256"] is not None)
     measurements = _measurements(sources, segmentation, report)
     return {"seg.dcm": _encode(segmentation, names), "sr.dcm": _encode(measurements, names)}
@@ -143,7 +144,8 @@ def _measurements(sources: list[Dataset], segmentation: hd.seg.Segmentation, rep
 
 
 def _encode(dataset: Dataset, names: dict[str, str]) -> bytes:
-    dataset.update({"SpecificCharacterSet": "ISO_IR 192", **names})
+    for keyword, value in {"SpecificCharacterSet": "ISO_IR 192", **names}.items():
+        setattr(dataset, keyword, value)
     buffer = io.BytesIO()
     dataset.save_as(buffer)
     return buffer.getvalue()

@@ -7,7 +7,7 @@ TRAINED_LICENCE = """\
 The configs are under the Apache License 2.0: https://www.apache.org/licenses/LICENSE-2.0
 
 The weights carry the terms of the data that they were trained on and, if they were fine-tuned, those of the
-weights that they started from. lesionseg's CT weights are for non-commercial use only (CC BY-NC-SA 4.0).
+weights that they started from. Of lesionseg's weights, those for CT and polyps are not for commercial use.
 """
 
 

@@ -91,10 +91,10 @@ def _common_cases(runs: Sequence[Run], metric: str) -> list[str]:
             raise InputError(
                 f"{run.folder}: only one of it and {runs[0].folder} has the case {min(odd)}. Use one split."
             )
-    known = np.isfinite([run.values(metric, cases) for run in runs]).all(axis=0)
-    if not known.any():
+    values = np.array([run.values(metric, cases) for run in runs])
+    if not (known := [case for case, own in zip(cases, values.T, strict=True) if np.isfinite(own).all()]):
         raise InputError(f"{runs[0].folder}: no case has a value for {metric} in every run.")
-    return [case for case, has_value in zip(cases, known, strict=True) if has_value]
+    return known
 
 
 def _row(name: str, repeats: Sequence[Run], metric: str, means: Sequence[float]) -> dict[str, Any]:

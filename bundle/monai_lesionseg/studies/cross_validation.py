@@ -9,6 +9,7 @@ from monai_lesionseg.datasets import encode_datalist, read_cases
 from monai_lesionseg.datasets.splits import assign_folds
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import PathLike, Paths, as_paths
+from monai_lesionseg.measure.scores import CaseScore
 from monai_lesionseg.reports.gallery import Gallery
 from monai_lesionseg.workflows.evaluation import evaluate
 from monai_lesionseg.workflows.output_folder import OutputFolder
@@ -39,7 +40,8 @@ def cross_validate(
     fold_of = assign_folds(cases, folds)
     if not 2 <= folds <= len(fold_of):
         raise InputError(f"{as_paths(dataset)[0]}: its {len(fold_of)} patients in train and val give no {folds} folds.")
-    folder, items, outcomes, gallery = EvaluationFolder(Path(output)), [], [], Gallery()
+    folder, gallery, items = EvaluationFolder(Path(output)), Gallery(), []
+    outcomes: list[CaseScore | str] = []
     for fold in range(1, folds + 1):
         run = folder.path / f"fold-{fold}"
         divided = [replace(case, split="fold" if fold_of[case.patient] == fold else "train") for case in cases]

@@ -61,7 +61,8 @@ def robustness(
     items, prepare, evaluator, regions = (
         resolve(parser, key) for key in ("cases", "preprocessing", "evaluator", "regions")
     )
-    rows, failures = [], {}
+    rows = []
+    failures: dict[str, None] = {}
     for noise, variance in (
         ("none", 0.0),
         *(("gaussian", v) for v in sorted(variances or VARIANCES)),
