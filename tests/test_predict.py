@@ -168,6 +168,19 @@ def test_help_and_usage_errors_do_not_import_torch():
         assert " torch" not in done.stderr.replace("eager torch", "")
 
 
+def test_what_predict_defers_is_not_imported_and_still_works(scan, tmp_path):
+    code = f"""
+import sys
+from monai_lesionseg.cli import main, startup
+assert main(["predict", {str(scan)!r}, "--output", {str(tmp_path)!r}, "--runtime", "torch"]) == 0
+assert not set(startup.UNUSED_BY_INFERENCE) & set(sys.modules)
+from monai.data.ultrasound_confidence_map import hilbert
+assert hilbert([1.0, 0.0, -1.0, 0.0]).imag.round().tolist() == [0, 1, 0, -1]
+"""
+    done = run("-c", code)
+    assert done.returncode == 0, done.stderr
+
+
 def test_demo(tmp_path, capsys):
     assert main(["demo", "--output", str(tmp_path)]) == 0
     lines = capsys.readouterr().out.splitlines()

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from monai_lesionseg.cli.arguments import build_parser
 from monai_lesionseg.cli.commands import load
-from monai_lesionseg.cli.startup import quick_imports
 from monai_lesionseg.errors import InputError
 
 
@@ -17,9 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
     try:
-        with quick_imports():
-            command = load(options.pop("command"), options)
-        outcome = command(**options)
+        outcome = load(options.pop("command"), options)(**options)
     except (InputError, OSError) as error:
         print(f"lesionseg: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from monai_lesionseg.cli.startup import UNUSED_BY_INFERENCE, quick_imports
 from monai_lesionseg.errors import InputError
 
 _HOMES = {
@@ -33,4 +34,5 @@ def load(command: str, options: dict[str, Any]) -> Callable[..., object]:
             raise InputError(f"{wrong[0]} {'does not go' if folds else 'only goes'} with --folds.")
         command += " --folds" * folds
     module, _, name = _HOMES[command].rpartition(".")
-    return getattr(importlib.import_module(f"monai_lesionseg.{module}"), name)
+    with quick_imports(UNUSED_BY_INFERENCE if command in ("demo", "predict", "measure") else ()):
+        return getattr(importlib.import_module(f"monai_lesionseg.{module}"), name)
