@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from builders import dice, load
 from monai_lesionseg import predict
 from monai_lesionseg.engines import ConvMuon, PartialDiceBCELoss, SliceBatches, SliceWindowInferer, runtime
 from monai_lesionseg.engines.optimizers import orthogonalize
-from monai_lesionseg.transforms import DropStrayLungd, RandGasBatch, RandOpacityBatch, RandWarpBatch
+from monai_lesionseg.transforms import AdaptToAerationd, DropStrayLungd, RandGasBatch, RandOpacityBatch, RandWarpBatch
 
 
 @pytest.mark.parametrize("network", ["msdcanet", "mslunet"])
@@ -132,3 +133,16 @@ def test_stray_specks_go_and_a_shrunken_lung_stays():
     lung = DropStrayLungd()({"pred": logits.clone()})["pred"][0] > 0
     assert not lung[:2].any()
     assert torch.equal(lung[2:], logits[0, 2:] > 0)
+
+
+@pytest.mark.parametrize(
+    ("lung_hu", "unit", "width", "specks"),
+    [(-880, "mm", 12, 0), (-810, "mm", 8, 0), (-700, "mm", 4, 0), (-880, None, 8, 1)],
+)
+def test_lesions_widen_in_dark_lungs_and_weak_specks_go(lung_hu, unit, width, specks):
+    pred, hu = torch.full((2, 1, 30, 30), 5.0), np.zeros((1, 80, 100), np.int16)
+    pred[1], hu[:, 20:, 40:] = -5, lung_hu
+    pred[1, 0, 2, :12], pred[1, 0, 20, 20] = torch.tensor([3.0, 0.5, -1]).repeat_interleave(4), 1
+    scan = SimpleNamespace(voxels=hu, grid=SimpleNamespace(unit=unit))
+    found = AdaptToAerationd()({"pred": pred, "scan": scan, "box": (slice(20, 80), slice(40, 100))})["pred"][1, 0] > 0
+    assert (found[2].sum(), found[20].sum()) == (width, specks)

@@ -15,10 +15,13 @@ def stray_parts(mask: np.ndarray, min_share: float) -> np.ndarray:
     return small[parts] if small.any() else np.zeros_like(mask)
 
 
-def weak_parts(logits: np.ndarray, peak: float) -> np.ndarray:
-    """The parts of a volume's positive logits in which none reaches ``peak``."""
-    parts = cc3d.connected_components(logits > 0, connectivity=26)
-    return (parts > 0) & ~np.isin(parts, np.unique(parts[logits >= peak]))
+def weak_parts(mask: np.ndarray, strong: np.ndarray) -> np.ndarray:
+    """The parts of a bool volume that hold no ``strong`` voxel."""
+    parts, count = cc3d.connected_components(mask, connectivity=26, return_N=True)
+    is_weak, weak = np.ones(count + 1, bool), np.zeros_like(mask)
+    is_weak[parts[strong]] = False
+    weak[mask] = is_weak[parts[mask]]
+    return weak
 
 
 def part_centres(mask: np.ndarray, min_voxels: float) -> np.ndarray:

@@ -9,6 +9,7 @@ from monai_lesionseg.transforms.augment import (
     RandWarpBatch,
 )
 from monai_lesionseg.transforms.chest import (
+    AdaptToAerationd,
     DropStrayLungd,
     LoadChestMaskd,
     MeasureChestd,
@@ -22,6 +23,7 @@ from monai_lesionseg.transforms.results import FinishResultd, MeasureLabelsd, Sc
 from monai_lesionseg.transforms.working_grid import FromWorkingGridd, ToTrainingSlicesd, ToWorkingGridd
 
 __all__ = [
+    "AdaptToAerationd",
     "CheckWeightsd",
     "CombineMembersd",
     "DropStrayLungd",

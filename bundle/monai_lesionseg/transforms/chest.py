@@ -1,5 +1,6 @@
 """Transforms particular to lungs: their parts, their sides and their figures."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -11,7 +12,7 @@ from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.readers import read_mask
 from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.measure.chest import Chest, measure_chest
-from monai_lesionseg.measure.components import stray_parts
+from monai_lesionseg.measure.components import stray_parts, weak_parts
 from monai_lesionseg.measure.coverage import cut_ends, slice_areas
 from monai_lesionseg.measure.lobes import measure_lobes
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT, code_sides, dividing_columns, share_on_right
@@ -67,6 +68,47 @@ class SmoothInfectiond(Transform):
             blended[start : start + 16] = torch.tensordot(weights, logits, dims=1).add_(self.bias)
         infection.copy_(blended)
         return data
+
+
+class AdaptToAerationd(Transform):
+    """Shift the second channel of ``pred`` by how dark the scan's healthy lung is, and clear its weak parts.
+
+    Ground glass is opacity relative to the patient's own lung, which is darker after a deep breath. The network goes
+    by absolute density, so it sees too little in dark lungs and too much in bright ones. A picture has no true HU.
+
+    Args:
+        usual_hu: the median density of healthy lung that needs no shift.
+        slope: logits for each HU below it.
+        limits: the lowest and highest shift.
+        peak: the logit that a part must reach without a rising shift, which thus widens lesions and makes none.
+    """
+
+    def __init__(
+        self, usual_hu: float = -810, slope: float = 0.025, limits: Sequence[float] = (-0.75, 1.5), peak: float = 2
+    ) -> None:
+        self.usual_hu, self.slope, self.limits, self.peak = usual_hu, slope, limits, peak
+
+    def __call__(self, data: Data) -> Data:
+        (lung, infection), scan = data["pred"].reshape(data["pred"].shape[-4:])[:2], data["scan"]
+        if scan.grid.unit is None:
+            return data
+        healthy = ((lung[:, ::3, ::3] > 0) & (infection[:, ::3, ::3] < 0)).nonzero().cpu().numpy()
+        if not len(healthy):
+            return data
+        rows, columns = (
+            (side.start + (3 * index + 0.5) * (side.stop - side.start) / cells).astype(int)
+            for side, index, cells in zip(data["box"], healthy.T[1:], lung.shape[1:], strict=True)
+        )
+        darkness = self.usual_hu - float(np.median(scan.voxels[healthy[:, 0], rows, columns]))
+        shift = min(max(self.slope * darkness, self.limits[0]), self.limits[1])
+        clear_weak_parts(infection.add_(shift), self.peak + max(shift, 0))
+        return data
+
+
+def clear_weak_parts(logits: torch.Tensor, peak: float) -> None:
+    """Make each part of the positive logits negative if it nowhere reaches ``peak``: a guess, not a lesion."""
+    weak = weak_parts((logits > 0).cpu().numpy(), (logits >= peak).cpu().numpy())
+    logits.masked_fill_(torch.from_numpy(weak).to(logits.device), -1)
 
 
 class SplitSidesd(Transform):

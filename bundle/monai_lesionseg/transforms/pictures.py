@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
-import torch
 from monai.transforms import Transform
 
 from monai_lesionseg.errors import InputError
@@ -13,9 +12,8 @@ from monai_lesionseg.io.dicom_headers import Wanted
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.readers import read_image
 from monai_lesionseg.measure.chest import measure_chest
-from monai_lesionseg.measure.components import weak_parts
 from monai_lesionseg.measure.sides import code_sides, projected_dividing_columns
-from monai_lesionseg.transforms.chest import missing_sides
+from monai_lesionseg.transforms.chest import clear_weak_parts, missing_sides
 from monai_lesionseg.transforms.load import Data
 
 _MIN_SIDE = 16
@@ -74,15 +72,13 @@ class LoadPictured(Transform):
 
 
 class DropWeakPartsd(Transform):
-    """Clear each part of ``pred``'s last channel that nowhere reaches the logit ``peak``: a guess, not a lesion."""
+    """Clear each part of ``pred``'s last channel that nowhere reaches the logit ``peak``."""
 
     def __init__(self, peak: float) -> None:
         self.peak = peak
 
     def __call__(self, data: Data) -> Data:
-        logits = data["pred"].reshape(data["pred"].shape[-4:])[-1]
-        weak = weak_parts(logits.float().cpu().numpy(), self.peak)
-        logits.masked_fill_(torch.from_numpy(weak).to(logits.device), -1)
+        clear_weak_parts(data["pred"].reshape(data["pred"].shape[-4:])[-1], self.peak)
         return data
 
 
