@@ -32,6 +32,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         roi_size: the network's window. A slice of another size is cut to it at random, or padded.
         crop_size: the window cut from each slice in the first part of a run; smaller is faster.
         partial_weight: how often a case that lacks some region's labels is drawn, relative to a full one.
+        healthy_weight: the same for a slice that has none of the last region.
         patient_balance: 0 draws all slices equally often, and 1 all patients.
         thicken_prob: how often a slice is blended with its neighbour.
         workers: processes that augment ahead of the trainer. They pay on a GPU only.
@@ -46,6 +47,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         roi_size: Sequence[int],
         crop_size: Sequence[int],
         partial_weight: float,
+        healthy_weight: float = 1.0,
         patient_balance: float = 0.45,
         thicken_prob: float = 0.0,
         seed: int,
@@ -66,6 +68,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
                 volume["weight"]
                 * patients[volume["patient"]] ** -patient_balance
                 * (partial_weight if volume["label"][:, z, 0, 0].min() < 0 else 1)
+                * (healthy_weight if volume["label"][-1, z].max() == 0 else 1)
                 for volume, z in self.slices
             ]
         )

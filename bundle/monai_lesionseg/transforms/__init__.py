@@ -1,6 +1,7 @@
 """The MONAI transforms that the configs are made of."""
 
 from monai_lesionseg.transforms.augment import (
+    RandAerationBatch,
     RandColourBatch,
     RandContrastBatch,
     RandGasBatch,
@@ -39,6 +40,7 @@ __all__ = [
     "MeasureChestd",
     "MeasureLabelsd",
     "MeasureRadiographd",
+    "RandAerationBatch",
     "RandColourBatch",
     "RandContrastBatch",
     "RandGasBatch",

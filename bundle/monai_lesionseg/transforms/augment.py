@@ -85,6 +85,16 @@ class RandWarpBatch(RandBatch):
         return batch | {"image": warped[:, :channels], "label": warped[:, channels:]}
 
 
+class RandAerationBatch(RandBatch):
+    """Darken or brighten lung and its lesions together, as a deeper or shallower breath does. Air and tissue stay."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        image = batch["image"]
+        tissue_share = ((image - AIR) / (TISSUE - AIR)).clamp(0, 1)
+        change = tissue_share ** self.uniform(len(image), -0.25, 0.35).exp() - tissue_share
+        return batch | {"image": image + (TISSUE - AIR) * change}
+
+
 class RandOpacityBatch(RandBatch):
     """Paint opacities into the lungs, from faint ground glass to dense collapse, and label them as infection.
 
@@ -97,7 +107,7 @@ class RandOpacityBatch(RandBatch):
         depth = self.blobs(image.shape, 36, self.uniform(n, -0.3, 1.6))
         patch = torch.sigmoid(depth * self.uniform(n, 4, 14)) * self.chosen(n, self.prob)
         texture = 1 + 0.2 * self.field(image.shape, 3) + 0.2 * self.field(image.shape, 12)
-        density = ((0.16 + 1.1 * self.uniform(n, 0, 1) ** 3) * texture).clamp(0, 1)
+        density = ((0.08 + 1.15 * self.uniform(n, 0, 1) ** 3) * texture).clamp(0, 1)
         # Reaching a pixel past the label leaves no dark rim that would give the lung's edge away.
         reach = F.max_pool2d(lung_known, 3, 1, 1)
         image = image + patch * reach * density * (TISSUE - image).clamp(min=0)
@@ -112,10 +122,10 @@ class RandGasBatch(RandBatch):
     def __call__(self, batch: Batch) -> Batch:
         image, lung = batch["image"], batch["label"][:, :1]
         n = len(image)
-        little_lung = lung.abs().mean(dim=(2, 3), keepdim=True) < 0.12
+        little_lung = lung.abs().mean(dim=(2, 3), keepdim=True) < 0.3
         solid = F.avg_pool2d((image > 0.6) * (1 - lung.abs()), 4, ceil_mode=True)
         deep = F.interpolate(F.avg_pool2d(solid, 7, 1, 3), image.shape[2:], mode="bilinear")
-        depth = self.blobs(image.shape, 20, self.uniform(n, 0.7, 1.6)) - 15 * (1 - deep)
+        depth = self.blobs(image.shape, 24, self.uniform(n, 0.4, 1.6)) - 15 * (1 - deep)
         gas = torch.sigmoid(12 * depth) * little_lung * self.chosen(n, self.prob)
         return batch | {"image": torch.lerp(image, AIR + 0.1 * self.uniform(n, 0, 1) ** 3, gas)}
 
