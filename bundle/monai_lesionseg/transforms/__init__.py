@@ -1,7 +1,6 @@
 """The MONAI transforms that the configs are made of."""
 
 from monai_lesionseg.transforms.augment import (
-    RandAerationBatch,
     RandColourBatch,
     RandContrastBatch,
     RandGasBatch,
@@ -40,7 +39,6 @@ __all__ = [
     "MeasureChestd",
     "MeasureLabelsd",
     "MeasureRadiographd",
-    "RandAerationBatch",
     "RandColourBatch",
     "RandContrastBatch",
     "RandGasBatch",

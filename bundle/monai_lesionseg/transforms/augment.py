@@ -85,16 +85,6 @@ class RandWarpBatch(RandBatch):
         return batch | {"image": warped[:, :channels], "label": warped[:, channels:]}
 
 
-class RandAerationBatch(RandBatch):
-    """Darken or brighten lung and its lesions together, as a deeper or shallower breath does. Air and tissue stay."""
-
-    def __call__(self, batch: Batch) -> Batch:
-        image = batch["image"]
-        tissue_share = ((image - AIR) / (TISSUE - AIR)).clamp(0, 1)
-        change = tissue_share ** self.uniform(len(image), -0.25, 0.35).exp() - tissue_share
-        return batch | {"image": image + (TISSUE - AIR) * change}
-
-
 class RandOpacityBatch(RandBatch):
     """Paint opacities into the lungs, from faint ground glass to dense collapse, and label them as infection.
 
@@ -107,7 +97,7 @@ class RandOpacityBatch(RandBatch):
         depth = self.blobs(image.shape, 36, self.uniform(n, -0.3, 1.6))
         patch = torch.sigmoid(depth * self.uniform(n, 4, 14)) * self.chosen(n, self.prob)
         texture = 1 + 0.2 * self.field(image.shape, 3) + 0.2 * self.field(image.shape, 12)
-        density = ((0.08 + 1.15 * self.uniform(n, 0, 1) ** 3) * texture).clamp(0, 1)
+        density = ((0.16 + 1.1 * self.uniform(n, 0, 1) ** 3) * texture).clamp(0, 1)
         # Reaching a pixel past the label leaves no dark rim that would give the lung's edge away.
         reach = F.max_pool2d(lung_known, 3, 1, 1)
         image = image + patch * reach * density * (TISSUE - image).clamp(min=0)
