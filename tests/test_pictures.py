@@ -108,7 +108,6 @@ def test_dicom_radiographs_are_read_as_a_viewer_shows_them(tmp_path):
     grey = PHANTOMS["cxr"][0].astype(np.uint16)
     dicom_picture(tmp_path / "plain", grey * 16, "DX")
     dicom_picture(tmp_path / "inverted", 4095 - grey * 16, "CR", PhotometricInterpretation="MONOCHROME1")
-    dicom_picture(tmp_path / "mirrored", grey[:, ::-1] * 16, "DX", PatientOrientation=["R", "F"])
     glaring = grey + 2000
     glaring[grey == grey.max()] = 4095
     dicom_picture(tmp_path / "window", glaring, "DX", WindowCenter=2000 + grey.max() / 2, WindowWidth=float(grey.max()))
@@ -118,7 +117,10 @@ def test_dicom_radiographs_are_read_as_a_viewer_shows_them(tmp_path):
     dicom_picture(
         tmp_path / "table", np.rint((grey / 255) ** (1 / 3) * 4095).astype(np.uint16), "DX", VOILUTSequence=[table]
     )
-    assert_all_like_clean(tmp_path, "cxr", 5)
+    assert_all_like_clean(tmp_path, "cxr", 4)
+    dicom_picture(tmp_path / "mirrored", grey[:, ::-1] * 16, "DX", PatientOrientation=["R", "F"])
+    masks = masks_of(tmp_path, "cxr")
+    np.testing.assert_array_equal(masks["mirrored"], masks["plain"][:, ::-1])
 
 
 def test_dicom_colour_is_read_as_rgb(tmp_path):
@@ -189,8 +191,8 @@ def test_the_hand_task_trains_at_512_and_ships_no_weights(tmp_path):
     data = write_pictures(tmp_path / "data", [spots(seed, (80, 64)) for seed in range(4)])
     with pytest.raises(InputError, match="its data is private, so no weights ship"):
         predict(data / "images", tmp_path / "out", task="hand")
-    options = ["network_def#features=S", "batch_size=1", "seed=1"]
-    bundle = train(data, tmp_path / "run", task="hand", epochs=30, settings=options)
+    options = ["batch_size=1"]
+    bundle = train(data, tmp_path / "run", task="hand", epochs=20, settings=options)
     assert Bundle(bundle).config("inference.json")["grid_size"] == [512, 512]
     assert dice(masks_of(data / "images", None, bundle=bundle)["3"] > 0, spots(3, (80, 64))[1] > 0) > 0.8
 

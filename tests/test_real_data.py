@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from builders import dice, load
 from monai_lesionseg import evaluate, predict
@@ -66,3 +66,11 @@ def test_originals_give_the_masks_of_their_small_copies(real_data, tmp_path, tas
     for pair in zip(large, small, strict=True):
         a, b = (np.asarray(Image.open(own.mask_path).resize((256, 256), Image.Resampling.NEAREST)) for own in pair)
         assert (a != b).sum() <= 0.15 * np.count_nonzero(a | b), pair[0].case
+
+
+def test_inverted_radiographs_are_refused_and_the_originals_are_not(real_data, tmp_path):
+    pictures = sorted((real_data / "covid-qu-ex").glob("**/Val/**/images/*"))[::5]
+    for picture in pictures:
+        ImageOps.invert(Image.open(picture).convert("L")).save(tmp_path / f"{picture.stem}.png")
+    assert np.mean([result.status == "failed" for result in predict(tmp_path, tmp_path / "a", task="cxr")]) >= 0.95
+    assert predict(pictures, tmp_path / "b", task="cxr").ok

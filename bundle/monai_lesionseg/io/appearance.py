@@ -56,6 +56,14 @@ def evident_kind(grey: np.ndarray) -> str | None:
     return "a radiograph" if down < 1.05 * across else None
 
 
+def is_negative_chest(grey: np.ndarray) -> bool:
+    """Whether both the mediastinum and the abdomen of a chest X-ray are darker than where the lungs usually lie."""
+    coarse = _thumbnail(grey)
+    columns = coarse[29:72].mean(axis=0)
+    dark_middle = columns[40:56].mean() < (columns[17:35].mean() + columns[61:79].mean()) / 2
+    return bool(dark_middle and coarse[77:91, 29:67].mean() < coarse[19:48, 14:82].mean())
+
+
 def bright_threshold(grey: np.ndarray) -> float:
     from skimage.filters import threshold_otsu  # Slow to load, and only pictures need it.
 

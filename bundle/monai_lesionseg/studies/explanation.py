@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 from monai.visualize import GradCAM
 from torch import nn
@@ -40,7 +41,7 @@ def grad_cam(network: nn.Module, layer: str, image: torch.Tensor, channel: int) 
     """The heat of ``(channels, rows, columns)`` for one output channel, from 0 to 1."""
     # MONAI's own scaling would turn the map over, with 1 for the least heat.
     cam = GradCAM(RegionScores(network), f"network.{layer}", postprocessing=lambda heat: heat)
-    heat = cam(image[None], class_idx=channel)[0, 0].detach().cpu()
+    heat = cam(image[None].requires_grad_(), class_idx=channel)[0, 0].detach().cpu()
     return heat / heat.max().clamp(min=1e-30)
 
 
@@ -83,14 +84,16 @@ def explain(
         for level, layer, heat in zip(LEVELS, layers, heats, strict=True)
     ]
     note = f"area_share: how much of the picture is predicted as {region}. heat_share: how much of the heat lies there."
-    return folder.write(Study(rows, [note]), _plot(plane.cpu(), inside, heats, region))
+    return folder.write(
+        Study(rows, [note]), _plot(plane.cpu().numpy(), inside.numpy(), [heat.numpy() for heat in heats], region)
+    )
 
 
-def _plot(plane: torch.Tensor, inside: torch.Tensor, heats: list[torch.Tensor], region: str) -> bytes:
-    picture = plane.permute(1, 2, 0) if len(plane) == 3 else plane.mean(dim=0)
+def _plot(plane: np.ndarray, inside: np.ndarray, heats: list[np.ndarray], region: str) -> bytes:
+    picture = plane.transpose(1, 2, 0) if len(plane) == 3 else plane.mean(axis=0)
     with sheet(1, 1 + len(heats), (3.5, 3.2)) as drawing:
         for axes in drawing.axes:
-            axes.imshow(picture.clamp(0, 1), cmap="gray", vmin=0, vmax=1)
+            axes.imshow(picture.clip(0, 1), cmap="gray", vmin=0, vmax=1)
             axes.set_axis_off()
         if inside.any() and not inside.all():
             drawing.axes[0].contour(inside, [0.5], colors="#30e080", linewidths=0.9)

@@ -7,7 +7,7 @@ import numpy as np
 from monai.transforms import Transform
 
 from monai_lesionseg.errors import InputError
-from monai_lesionseg.io.appearance import as_grey, coloured_share, evident_kind, sample_of
+from monai_lesionseg.io.appearance import as_grey, coloured_share, evident_kind, is_negative_chest, sample_of
 from monai_lesionseg.io.dicom_headers import Wanted
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.readers import read_image
@@ -97,8 +97,8 @@ def _require_lungs(scan: Image, lung: np.ndarray, boundary: np.ndarray) -> None:
     if np.count_nonzero(lung) < _MIN_LUNG_SHARE * lung.size:
         raise InputError(f"{scan.source}: no lung was found. Is it an upright, frontal chest X-ray with dark lungs?")
     grey, rows = scan.voxels[0], np.flatnonzero(lung.any(axis=1))
-    if np.median(grey[lung > 0]) >= np.median(grey[rows, boundary[rows]]):
+    if is_negative_chest(grey) or np.median(grey[lung > 0]) >= np.median(grey[rows, boundary[rows]]):
         raise InputError(
-            f"{scan.source}: what looks like lung is no darker than the mediastinum. "
+            f"{scan.source}: its middle is no brighter than its sides. "
             "If it is a chest X-ray, it is inverted: save it with dark lungs."
         )
