@@ -56,6 +56,7 @@ class Server:
     def __init__(self, port: int, home: Path) -> None:
         self.url, self.home, self.models = f"http://127.0.0.1:{port}", home, home / "bundles"
         self.session = requests.Session()
+        self.session.headers["Connection"] = "close"  # The server drops a connection after an error.
         self.session.trust_env = False  # No proxy stands between us and this machine.
 
     def ask(self, method: str, path: str, **options: Any) -> requests.Response:

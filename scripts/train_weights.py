@@ -23,6 +23,7 @@ EPOCHS = {
     "polyp": {"msdcanet": 200, "mslunet": 110},
     "skin": {"msdcanet": 30, "mslunet": 24},
 }
+SETTINGS = {("cxr", "mslunet"): ["healthy_weight=2.2", "learning_rate=0.005", "augmentation#transforms#0#zoom=1.3"]}
 
 
 def main() -> None:
@@ -37,7 +38,8 @@ def main() -> None:
     task, network = options.task, options.network
     run, dataset = options.runs / f"{task}-{network}", options.data / FOLDERS[task]
     sources = write_datalist(options.data, run / "datalist.json") if task == "ct" else dataset
-    bundle = train(sources, run, task=task, network=network, epochs=EPOCHS[task][network], settings=["val_interval=50"])
+    settings = ["val_interval=50", *SETTINGS.get((task, network), [])]
+    bundle = train(sources, run, task=task, network=network, epochs=EPOCHS[task][network], settings=settings)
 
     shipped = Path(resolve(Bundle.choose(task, network).open("inference.json"), "weights"))
     region = "infection" if task in ("ct", "cxr") else "lesion"

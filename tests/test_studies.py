@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import stats
 from torch import nn
 
-from builders import ROOT, load, read_csv, run, settings, write_dataset, write_pictures
+from builders import ROOT, TINY, load, read_csv, run, settings, write_dataset, write_pictures
 from monai_lesionseg import InputError, evaluate, predict
 from monai_lesionseg.choices import ALL_NETWORKS
 from monai_lesionseg.cli import main

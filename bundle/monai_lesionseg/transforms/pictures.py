@@ -72,13 +72,13 @@ class LoadPictured(Transform):
 
 
 class DropWeakPartsd(Transform):
-    """Add ``bias`` to ``pred``'s last channel, and clear each of its parts that then nowhere reaches ``peak``."""
+    """Clear each part of ``pred``'s last channel that nowhere reaches the logit ``peak``."""
 
-    def __init__(self, peak: float, bias: float = 0) -> None:
-        self.peak, self.bias = peak, bias
+    def __init__(self, peak: float) -> None:
+        self.peak = peak
 
     def __call__(self, data: Data) -> Data:
-        clear_weak_parts(data["pred"].reshape(data["pred"].shape[-4:])[-1].add_(self.bias), self.peak)
+        clear_weak_parts(data["pred"].reshape(data["pred"].shape[-4:])[-1], self.peak)
         return data
 
 
