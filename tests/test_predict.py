@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 
 import nibabel as nib
 import numpy as np
@@ -158,6 +159,12 @@ def test_exit_codes(scan, tmp_path, capsys):
     assert main(["predict", str(scan), *output]) == 0
     assert main(["predict", str(scan), *output, "--bundle", str(tmp_path)]) == 2
     assert main(["predict", str(scan), *output, "--tags", "Patient"]) == 2
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    arguments = ["predict", tmp_path / "Zoë", "--output", tmp_path / "out"]
+    done = run("-m", "monai_lesionseg", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "Zo\\xeb: no such file" in done.stdout
 
 
 def test_help_and_usage_errors_do_not_import_torch():

@@ -1,5 +1,6 @@
 """The ``lesionseg`` command: arguments in, one call, an exit code out."""
 
+import io
 import logging
 import os
 import sys
@@ -13,6 +14,8 @@ from monai_lesionseg.errors import InputError
 def main(argv: Sequence[str] | None = None) -> int:
     """Give 0 if all is done, 1 if some case failed, and 2 for wrong usage."""
     options = vars(build_parser().parse_args(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A case may have a name that the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
     try:
