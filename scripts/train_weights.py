@@ -19,9 +19,9 @@ FOLDERS = {"ct": "ct", "cxr": "covid-qu-ex", "breast": "busi", "polyp": "kvasir-
 EPOCHS = {
     "ct": {"msdcanet": 110, "mslunet": 70},
     "cxr": {"msdcanet": 36, "mslunet": 20},
-    "breast": {"msdcanet": 140, "mslunet": 100},
-    "polyp": {"msdcanet": 200, "mslunet": 110},
-    "skin": {"msdcanet": 30, "mslunet": 24},
+    "breast": {"msdcanet": 140, "mslunet": 60},
+    "polyp": {"msdcanet": 200, "mslunet": 70},
+    "skin": {"msdcanet": 30, "mslunet": 16},
 }
 SETTINGS = {("cxr", "mslunet"): ["healthy_weight=2.2", "learning_rate=0.005", "augmentation#transforms#0#zoom=1.3"]}
 
