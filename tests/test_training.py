@@ -151,7 +151,7 @@ def test_fine_tuning_starts_from_the_shipped_weights_and_takes_more_labels(datas
     options = [*settings(), "learning_rate=1e-9"]
     bundle = train(tmp_path, tmp_path / "run", finetune=True, own_labels=True, epochs=1, settings=options)
     tuned, shipped = weights(bundle), weights(ROOT)
-    torch.testing.assert_close(tuned["bottleneck.shortcut.0.weight"], shipped["bottleneck.shortcut.0.weight"])
+    torch.testing.assert_close(tuned["bottleneck.shortcut.0.weight"], shipped["bottleneck.shortcut.0.weight"].float())
     assert len(tuned["head.0.bias"]) == len(shipped["head.0.bias"]) / 2
     assert load(predict(dataset / "images/c1.nii.gz", tmp_path / "out", bundle=bundle)[0].mask_path).max() <= 1
 
