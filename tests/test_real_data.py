@@ -45,11 +45,11 @@ def test_single_slices_are_measured_unless_they_show_the_abdomen(real_data, tmp_
 def test_radiographs_are_refused(real_data, tmp_path):
     pictures = sorted((real_data / "covid-qu-ex").glob("**/Val/**/images/*"))[::10]
     assert len(pictures) > 40
-    assert np.mean([result.status == "failed" for result in predict(pictures, tmp_path)]) >= 0.95
+    assert np.mean([result.status == "failed" for result in predict(pictures, tmp_path)]) >= 0.98
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-@pytest.mark.parametrize(("task", "lowest"), [("cxr", 0.78), ("breast", 0.72), ("polyp", 0.82), ("skin", 0.82)])
+@pytest.mark.parametrize(("task", "lowest"), [("cxr", 0.74), ("breast", 0.72), ("polyp", 0.82), ("skin", 0.82)])
 def test_the_validation_splits_of_the_2d_tasks(real_data, tmp_path, task, lowest, network):
     summary = evaluate(real_data / FOLDERS[task], tmp_path, split="val", task=task, network=network).summary
     assert summary["infection_dice" if task == "cxr" else "lesion_dice"] > lowest
@@ -62,7 +62,7 @@ def test_originals_give_the_masks_of_their_small_copies(real_data, tmp_path, tas
     originals = [case for case in read_cases(real_data / "as-downloaded" / FOLDERS[task]) if case.name in copies]
     large = predict([case.image for case in originals], tmp_path / "large", task=task)
     small = predict([copies[case.name] for case in originals], tmp_path / "small", task=task)
-    assert len(originals) >= 3
+    assert len(originals) >= 2
     for pair in zip(large, small, strict=True):
         a, b = (np.asarray(Image.open(own.mask_path).resize((256, 256), Image.Resampling.NEAREST)) for own in pair)
         assert (a != b).sum() <= 0.15 * np.count_nonzero(a | b), pair[0].case

@@ -6,7 +6,14 @@ import numpy as np
 from scipy import ndimage
 
 from monai_lesionseg.errors import InputError
-from monai_lesionseg.io.appearance import as_grey, bright_threshold, coloured_share, edge_sharpness, sample_of
+from monai_lesionseg.io.appearance import (
+    as_grey,
+    bright_threshold,
+    coloured_share,
+    edge_sharpness,
+    evident_kind,
+    sample_of,
+)
 from monai_lesionseg.io.image import Image
 
 LUNG_WINDOW = (-1250, 250)
@@ -76,7 +83,7 @@ def _from_picture(image: Image) -> Image:
     bright = small > bright_threshold(small)
     if not bright.any() or min(small.shape) < 16:
         raise InputError(f"{image.source}: the picture is blank, or too small to be a CT slice.")
-    if edge_sharpness(small) < 1.25:
+    if edge_sharpness(small) < (1.95 if evident_kind(small) == "a radiograph" else 1.25):
         raise InputError(f"{image.source}: it lacks the even tissue and sharp edges of a CT slice. Is it a radiograph?")
     enclosed = ndimage.binary_fill_holes(bright) & ~bright
     tissue, air = np.median(small[bright]), np.percentile(small[enclosed if enclosed.mean() > 0.02 else ~bright], 3)
