@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from monai_lesionseg.measure.scores import CaseScore
 from monai_lesionseg.reports.gallery import Panel
 from monai_lesionseg.reports.pages import percent
-from monai_lesionseg.reports.plots import sheet
+from monai_lesionseg.reports.plots import draw_outline, sheet
 from monai_lesionseg.reports.summary import printable
 
 _OUTLINE_COLOURS = ("#56b4e9", "#ff5030", "#30e080")  # Lung, truth and prediction, as in MS-DCANet's Figure 6.
@@ -48,8 +48,7 @@ def gallery_plot(panels: Sequence[Panel]) -> bytes:
             axes.imshow(panel.picture, cmap="gray", vmin=0, vmax=1, aspect=panel.aspect)
             colours = dict(zip(panel.outlines, _OUTLINE_COLOURS[-len(panel.outlines) :], strict=True))
             for name, plane in panel.outlines.items():
-                if plane.any() and not plane.all():
-                    axes.contour(plane, [0.5], colors=colours[name], linewidths=0.9)
+                draw_outline(axes, plane, colours[name])
             true, predicted = map(percent, panel.score.ratios)
             dice = "" if panel.score.last.dice is None else f"Dice {panel.score.last.dice:.2f}, "
             axes.set_title(f"{printable(panel.case)[:36]}\n{dice}true {true}, predicted {predicted}")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -37,3 +38,9 @@ def sheet(rows: int, columns: int, cell: tuple[float, float] = (4, 3.2)) -> Iter
         yield drawing
         drawing.figure.savefig(buffer, format="png", metadata={"Software": None})
         drawing.png = buffer.getvalue()
+
+
+def draw_outline(axes: Axes, plane: np.ndarray, colour: str) -> None:
+    """The edge of a bool plane. An empty or a full one has none."""
+    if plane.any() and not plane.all():
+        axes.contour(plane, [0.5], colors=colour, linewidths=0.9)

@@ -46,8 +46,17 @@ def cross_validate(
         run = folder.path / f"fold-{fold}"
         divided = [replace(case, split="fold" if fold_of[case.patient] == fold else "train") for case in cases]
         OutputFolder(run, "fold").replace({"datalist.json": encode_datalist(divided)})
-        model = {"task": task, "network": network, "bundle": bundle, "recipe": recipe}
-        trained = train(run, run, **model, device=device, epochs=epochs, settings=settings)  # type: ignore[arg-type]
+        trained = train(
+            run,
+            run,
+            task=task,
+            network=network,
+            bundle=bundle,
+            recipe=recipe,
+            device=device,
+            epochs=epochs,
+            settings=settings,
+        )
         part = evaluate(run, run, split="fold", bundle=trained, device=device, runtime=runtime, tta=tta)
         items += [item | {"fold": fold} for item in part.items]
         outcomes += part.outcomes

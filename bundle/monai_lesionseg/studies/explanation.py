@@ -10,7 +10,7 @@ from torch import nn
 from monai_lesionseg.errors import InputError, user_errors
 from monai_lesionseg.io.files import PathLike
 from monai_lesionseg.networks import MSDCANet, MSLUnet
-from monai_lesionseg.reports.plots import sheet
+from monai_lesionseg.reports.plots import draw_outline, sheet
 from monai_lesionseg.studies.outcome import Study, StudyFolder
 from monai_lesionseg.workflows.configs import Bundle, resolve
 
@@ -95,8 +95,7 @@ def _plot(plane: np.ndarray, inside: np.ndarray, heats: list[np.ndarray], region
         for axes in drawing.axes:
             axes.imshow(picture.clip(0, 1), cmap="gray", vmin=0, vmax=1)
             axes.set_axis_off()
-        if inside.any() and not inside.all():
-            drawing.axes[0].contour(inside, [0.5], colors="#30e080", linewidths=0.9)
+        draw_outline(drawing.axes[0], inside, "#30e080")
         drawing.axes[0].set_title(f"Predicted {region}")
         for axes, level, heat in zip(drawing.axes[1:], LEVELS, heats, strict=True):
             shown = axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.65)

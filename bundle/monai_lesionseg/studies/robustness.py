@@ -69,7 +69,7 @@ def robustness(
         ("poisson", None),
     ):
         evaluation = score_cases(items, Compose([prepare, AddNoised(variance)]), evaluator)
-        failures |= {f"failed: {outcome}": None for outcome in evaluation.outcomes if isinstance(outcome, str)}
+        failures |= dict.fromkeys(evaluation.failures)
         for region in regions:
             figures = {name: evaluation.summary.get(f"{region}_{name}") for name in (*_TITLES, "missed_cases")}
             rows.append({"noise": noise, "variance": variance, "region": region, **figures})

@@ -39,8 +39,7 @@ class Evaluation:
             patients = len({item["patient"] for item in self.items})
             caveat = " So few make them too narrow." if patients < 10 else ""
             lines.append(f"In brackets: 95% bootstrap intervals over {patients} patients.{caveat}")
-        failures = [printable(f"failed: {outcome}") for outcome in self.outcomes if isinstance(outcome, str)]
-        return "\n".join(line.rstrip() for line in lines + failures)
+        return "\n".join(line.rstrip() for line in lines + self.failures)
 
     @property
     def ok(self) -> bool:
@@ -49,6 +48,10 @@ class Evaluation:
     @property
     def scores(self) -> list[CaseScore]:
         return [outcome for outcome in self.outcomes if isinstance(outcome, CaseScore)]
+
+    @property
+    def failures(self) -> list[str]:
+        return [printable(f"failed: {outcome}") for outcome in self.outcomes if isinstance(outcome, str)]
 
     @property
     def cases(self) -> list[dict[str, Any]]:
