@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from monai.bundle import ConfigParser
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -10,6 +11,7 @@ from builders import ROOT, TINY, flags, load, run, settings
 from monai_lesionseg import InputError, evaluate, predict
 from monai_lesionseg.cli import main
 from monai_lesionseg.io import nifti, readers
+from monai_lesionseg.workflows.overrides import override
 from monai_lesionseg.workflows.training import train
 from monai_lesionseg.workflows.training_run import TrainingRun
 
@@ -109,6 +111,15 @@ def test_a_folder_called_bundle_is_not_overwritten(dataset, tmp_path):
 def test_a_misspelled_override_is_an_error(dataset, tmp_path, capsys, setting, message):
     assert main(["train", str(dataset), "--output", str(tmp_path), "--set", setting]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("false", False), ("False", False), ("None", None), ("[1, 2]", [1, 2]), ("a b", "a b")]
+)
+def test_an_override_takes_json_python_or_text(text, value):
+    parser = ConfigParser({"tile": True})
+    override(parser, f"tile={text}")
+    assert parser["tile"] == value
 
 
 @pytest.mark.parametrize("network", ["msdcanet", "mslunet"])

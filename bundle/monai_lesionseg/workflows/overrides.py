@@ -1,5 +1,7 @@
 """Overrides from the command line, where a misspelled id is an error. MONAI's own would pass in silence."""
 
+import ast
+import contextlib
 import difflib
 import inspect
 import json
@@ -13,7 +15,7 @@ from monai_lesionseg.errors import InputError
 
 
 def override(parser: ConfigParser, setting: str) -> None:
-    """Apply ``ID=VALUE``, with a JSON value or plain text."""
+    """Apply ``ID=VALUE``, with a JSON or Python value, or plain text."""
     key, equals, text = setting.partition("=")
     parent, _, name = key.replace("::", "#").rpartition("#")
     component = parser.get(parent) if parent else None
@@ -22,10 +24,15 @@ def override(parser: ConfigParser, setting: str) -> None:
         close = difflib.get_close_matches(key, list(parser.get()), n=1)
         hint = f"Did you mean {close[0]}?" if close and equals else "Write ID=VALUE, with an id of the config."
         raise InputError(f"{setting!r}: there is no such setting. {hint}")
-    try:
-        parser[key] = json.loads(text)
-    except ValueError:
-        parser[key] = text
+    parser[key] = _value_of(text)
+
+
+def _value_of(text: str) -> Any:
+    """``monai.bundle`` takes Python's spelling, so users write ``False`` here too. As text, it would be true."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text
 
 
 def _arguments_of(component: dict[str, Any]) -> Collection[str]:

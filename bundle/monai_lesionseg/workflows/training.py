@@ -48,7 +48,7 @@ def train(
 
     Args:
         recipe: a paper's. It also trains that paper's network, unless another is named.
-        settings: overrides, each ``ID=VALUE`` with a JSON value or plain text. An id that the config lacks is an error.
+        settings: overrides, each ``ID=VALUE`` with a value or plain text. An id that the config lacks is an error.
     """
     if recipe is not None and recipe not in RECIPES:
         raise InputError(f"{recipe!r}: there is no such recipe. Choose from {', '.join(RECIPES)}.")
