@@ -204,7 +204,7 @@ def test_weights_trained_on_tiles_run_at_any_size_and_others_are_warned_of(tmp_p
         tmp_path / "run",
         task="hand",
         tile=True,
-        epochs=40,
+        epochs=100,
         settings=settings(
             {"roi_size": [32, 32], "crop_size": [32, 32], "network_def#patch_size": 1, "network_def#features": "S"}
         ),
@@ -212,6 +212,6 @@ def test_weights_trained_on_tiles_run_at_any_size_and_others_are_warned_of(tmp_p
     (tmp_path / "large").mkdir()
     pixels, truth = spots(9, (210, 333))
     Image.fromarray(pixels).save(tmp_path / "large/a.png")
-    assert dice(masks_of(tmp_path / "large", None, bundle=bundle, tile=True)["a"] > 0, truth > 0) > 0.9
+    assert dice(masks_of(tmp_path / "large", None, bundle=bundle, tile=True)["a"] > 0, truth > 0) > 0.95
     Image.fromarray(PHANTOMS["skin"][0]).save(tmp_path / "skin.png")
     assert "Do not trust" in predict(tmp_path / "skin.png", tmp_path / "out", task="skin", tile=True)[0].warnings[0]
