@@ -1,4 +1,8 @@
-"""The blocks of MSLUnet. Figure and equation numbers are the paper's."""
+"""The blocks of MSLUnet. Figure and equation numbers are the paper's.
+
+Means and maxima are taken of a view with the channels last. Their gradients then keep the layout that training
+uses, and adding gradients of mixed layouts is several times slower.
+"""
 
 import torch
 from torch import nn
@@ -52,7 +56,7 @@ class GlobalResponseNorm(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # The root mean square gives the L2 norm's ratios, and cannot overflow in half precision.
-        energy = (F.adaptive_avg_pool2d(x * x, 1) + 1e-12).sqrt()
+        energy = ((x * x).permute(0, 2, 3, 1).mean(dim=(1, 2)) + 1e-12).sqrt()[:, :, None, None]
         scale = 1 + self.gamma * energy / (energy.mean(dim=1, keepdim=True) + 1e-6)
         return x * scale.to(x.dtype) + self.beta.to(x.dtype)  # Under autocast, the parameters would widen x.
 
@@ -83,7 +87,9 @@ class AxisGate(nn.Module):
         self.weigh = conv_norm_act(2, 1, nn.Sigmoid, kernel_size=7)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        z_pool = torch.stack([x.amax(dim=self.axis), x.mean(dim=self.axis)], dim=1)
+        view, axis = x.permute(0, 2, 3, 1), (self.axis - 2) % 3 + 1
+        pooled = [view.amax(dim=axis, keepdim=True), view.mean(dim=axis, keepdim=True)]
+        z_pool = torch.stack([part.permute(0, 3, 1, 2).squeeze(self.axis) for part in pooled], dim=1)
         return self.weigh(z_pool).squeeze(1).unsqueeze(self.axis)
 
 
