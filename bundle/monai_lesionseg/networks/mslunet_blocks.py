@@ -1,7 +1,7 @@
 """The blocks of MSLUnet. Figure and equation numbers are the paper's.
 
-Means and maxima are taken of a view with the channels last. Their gradients then keep the layout that training
-uses, and adding gradients of mixed layouts is several times slower.
+Training keeps the channels last in memory. The gradient of a plain mean or maximum loses that layout, and adding
+gradients of mixed layouts is several times slower, so sums, views and pooling layers stand in for them.
 """
 
 import torch
@@ -87,10 +87,12 @@ class AxisGate(nn.Module):
         self.weigh = conv_norm_act(2, 1, nn.Sigmoid, kernel_size=7)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        view, axis = x.permute(0, 2, 3, 1), (self.axis - 2) % 3 + 1
-        pooled = [view.amax(dim=axis, keepdim=True), view.mean(dim=axis, keepdim=True)]
-        z_pool = torch.stack([part.permute(0, 3, 1, 2).squeeze(self.axis) for part in pooled], dim=1)
-        return self.weigh(z_pool).squeeze(1).unsqueeze(self.axis)
+        if self.axis == 1:
+            pooled = [x.amax(dim=1), x.sum(dim=1) / x.shape[1]]
+        else:
+            line = [int(x.shape[2]), 1] if self.axis == 2 else [1, int(x.shape[3])]
+            pooled = [F.max_pool2d(x, line).squeeze(self.axis), F.avg_pool2d(x, line).squeeze(self.axis)]
+        return self.weigh(torch.stack(pooled, dim=1)).squeeze(1).unsqueeze(self.axis)
 
 
 class TripletAttention(nn.Module):
