@@ -21,6 +21,7 @@ VARIANTS = [
     (MSDCANet, {"mlp_levels": (2, 3, 4)}),
     (MSDCANet, {"dilations": (1, 2)}),
     (MSDCANet, {"patch_size": 4, "strides": (2, 2, 2, 1)}),
+    (MSDCANet, {"patch_size": 4, "stem": (4, 8)}),
     (MSLUnet, {}),
     (MSLUnet, {"mse": False}),
     (MSLUnet, {"lke": False}),
@@ -160,6 +161,7 @@ def test_cost_is_as_documented(kind, options, millions, gmacs):
         (MSLUnet, {"features": (8, 8)}, "one fewer"),
         (MSDCANet, {"features": "XL"}, "'XL'"),
         (MSDCANet, {"mlp_levels": (5,)}, "between 1 and 4"),
+        (MSDCANet, {"stem": (8, 8)}, "patch_size of 4, got 1"),
     ],
 )
 def test_bad_arguments_are_quoted(kind, options, message):

@@ -1,5 +1,8 @@
 """Layers that both networks use."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -34,6 +37,14 @@ def double_conv(in_channels: int, out_channels: int, activation: type[nn.Module]
 def pad_to_multiple(x: torch.Tensor, multiple: int) -> torch.Tensor:
     """Add zeros below and to the right until height and width divide by ``multiple``."""
     return F.pad(x, [0, -x.shape[-1] % multiple, 0, -x.shape[-2] % multiple])
+
+
+def strided_stem(widths: Sequence[int]) -> nn.Sequential:
+    """Halve the size from each width to the next. An even kernel keeps the output centred on its patch."""
+    stem = nn.Sequential()
+    for inputs, outputs in pairwise(widths):
+        stem.extend([nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()])
+    return stem
 
 
 def subpixel_head(in_channels: int, out_channels: int, patch_size: int) -> nn.Sequential:

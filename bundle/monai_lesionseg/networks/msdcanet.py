@@ -6,7 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from monai_lesionseg.networks.layers import conv_norm_act, double_conv, pad_to_multiple, require_2d, subpixel_head
+from monai_lesionseg.networks.layers import (
+    conv_norm_act,
+    double_conv,
+    pad_to_multiple,
+    require_2d,
+    strided_stem,
+    subpixel_head,
+)
 from monai_lesionseg.networks.msdcanet_blocks import AttentionGate, DCBlock, ResASPP, TokenizedMLP
 
 SIZES = {"S": (8, 16, 32, 64, 128), "M": (16, 32, 128, 160, 256), "L": (32, 64, 128, 256, 512)}
@@ -50,6 +57,8 @@ class MSDCANet(nn.Module):
         attention_gate: gate the skip connections of the levels without a tokenized MLP.
         patch_size: fold patches of this many pixels a side into channels at the input, and unfold them at
             the output. 1 is the paper's network; 2 keeps every pixel at a quarter of the cost.
+        stem: the widths of convolutions of stride 2 that shrink the input instead of folding it, one for each
+            halving in ``patch_size``. They pass on more of a picture's texture.
 
     Example:
         >>> MSDCANet(in_channels=1, out_channels=2, features="S")(torch.zeros(2, 1, 50, 70)).shape
@@ -70,6 +79,7 @@ class MSDCANet(nn.Module):
         dilations: Sequence[int] = (4, 8, 16, 24),
         attention_gate: bool = True,
         patch_size: int = 1,
+        stem: Sequence[int] = (),
     ) -> None:
         super().__init__()
         require_2d(spatial_dims)
@@ -80,6 +90,8 @@ class MSDCANet(nn.Module):
             raise ValueError(f"strides must be four numbers, got {strides!r}.")
         if not set(mlp_levels) <= {1, 2, 3, 4}:
             raise ValueError(f"mlp_levels must lie between 1 and 4, got {mlp_levels!r}.")
+        if stem and 2 ** len(stem) != patch_size:
+            raise ValueError(f"the stem {stem!r} needs a patch_size of {2 ** len(stem)}, got {patch_size}.")
 
         def block(level: int, inputs: int, outputs: int) -> nn.Module:
             if level in mlp_levels:
@@ -87,9 +99,9 @@ class MSDCANet(nn.Module):
             return DCBlock(inputs, outputs) if dc_block else double_conv(inputs, outputs, nn.ReLU)
 
         self.multiple = patch_size * math.prod(strides)
-        self.fold = nn.PixelUnshuffle(patch_size)
+        self.fold = strided_stem([in_channels, *stem]) if stem else nn.PixelUnshuffle(patch_size)
         self.encoder, self.pools, self.decoder = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        channels = [in_channels * patch_size**2, *widths]
+        channels = [stem[-1] if stem else in_channels * patch_size**2, *widths]
         for level, stride in enumerate(strides, start=1):
             above, width, below = channels[level - 1 : level + 2]
             gated = attention_gate and level not in mlp_levels
