@@ -3,10 +3,14 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from builders import PATIENT, ct_slices, read_csv, run, write_nifti, write_series
 from monai_lesionseg import InputError, predict
+from monai_lesionseg.datasets.picture_phantoms import skin_phantom
+from monai_lesionseg.engines import SliceWindowInferer
 from monai_lesionseg.io.dicom_headers import AXIAL_CT
 from monai_lesionseg.io.tables import read_table
 from monai_lesionseg.workflows.cases import find_jobs
@@ -56,7 +60,22 @@ def test_a_case_that_now_fails_leaves_no_stale_result(cohort, tmp_path):
     assert not list((tmp_path / "out/a").iterdir())
 
 
-def test_a_failure_inside_the_evaluator_does_not_touch_the_next_case(phantom, cohort, clean, tmp_path):
+def test_a_failure_inside_the_evaluator_does_not_touch_the_next_case(phantom, cohort, clean, tmp_path, monkeypatch):
+    infer = SliceWindowInferer.__call__
+
+    def run_out_of_memory(self, inputs, network):
+        if inputs.shape[2] == 11:
+            raise MemoryError("too large")
+        return infer(self, inputs, network)
+
+    monkeypatch.setattr(SliceWindowInferer, "__call__", run_out_of_memory)
+    write_nifti(cohort / "b.nii.gz", phantom.hu[:11], phantom.grid)
+    a, b, c = predict(cohort, tmp_path / "out")
+    assert "b.nii.gz: MemoryError: too large" in b.message
+    assert a.report == c.report == clean.report
+
+
+def test_a_failure_after_the_network_does_not_touch_the_next_case(phantom, cohort, clean, tmp_path):
     write_nifti(cohort / "b.nii.gz", phantom.hu[[0] * 3], phantom.grid)
     a, b, c = predict(cohort, tmp_path / "out")
     assert "no lung" in b.message
@@ -196,3 +215,17 @@ def test_torchrun_shares_the_cases_and_gives_one_summary(cohort, clean, tmp_path
     assert [(row["case"], row["status"]) for row in rows] == [("a", "ok"), ("b", "ok"), ("c", "ok"), ("d", "failed")]
     assert [float(row["infection_ratio"]) for row in rows[:3]] == pytest.approx([clean.infection_ratio] * 3, abs=1e-3)
     assert done.stdout.count("infection mL") == 1
+
+
+def test_cases_that_share_a_batch_get_their_own_results(tmp_path):
+    """More than a group of pictures, with a bad one among them, and an ensemble's members in the same batch."""
+    paths = [tmp_path / f"{n:02}.png" for n in range(35)]
+    for n, path in enumerate(paths):
+        Image.fromarray(np.roll(skin_phantom()[0], 9 * (n % 3), axis=1)).save(path)
+    paths[4].write_bytes(b"not a picture")
+    options = {"task": "skin", "network": "mslunet", "tta": True}
+    alone = [predict(path, tmp_path / "alone", **options)[0] for path in paths[:3]]
+    assert len({result.mask_path.read_bytes() for result in alone}) == 3
+    for n, result in enumerate(predict(paths, tmp_path / "together", **options)):
+        assert (result.case, result.status) == (f"{n:02}", "failed" if n == 4 else "ok")
+        assert n == 4 or result.mask_path.read_bytes() == alone[n % 3].mask_path.read_bytes()

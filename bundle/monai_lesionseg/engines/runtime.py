@@ -76,13 +76,15 @@ class CompiledNetwork:
         model = _core().compile_model(_core().read_model(graph, weights), "CPU", settings)
         self.output_shape = tuple(model.output().shape)[1:]
         self.queue, self.lock = _openvino().AsyncInferQueue(model), threading.Lock()
-        self.queue.set_callback(lambda request, target: np.copyto(target, request.get_output_tensor().data[0]))
 
     def __call__(self, slices: torch.Tensor) -> torch.Tensor:
         logits = np.empty((len(slices), *self.output_shape), np.float32)
         with self.lock:  # A server may ask from several threads.
             for image, target in zip(slices.contiguous().numpy(), logits, strict=True):
-                self.queue.start_async(image[None], target)
+                # The request writes in place. A callback that copied would have to wait for Python's lock.
+                request = self.queue[self.queue.get_idle_request_id()]
+                request.set_output_tensor(_openvino().Tensor(target[None], shared_memory=True))
+                self.queue.start_async(image[None])
             self.queue.wait_all()
         return torch.from_numpy(logits)
 

@@ -60,6 +60,9 @@ def _midline(hu: np.ndarray, lung: np.ndarray) -> tuple[float, float]:
 def _cheapest_paths(cost: np.ndarray) -> np.ndarray:
     """The column in each row of the cheapest path down each ``(rows, columns)`` slice, by dynamic programming."""
     count, rows, columns = cost.shape
+    cheapest = cost.argmin(axis=2)
+    if (cheapest == cheapest[:, :1]).all():  # Nothing is in the way, as in most radiographs.
+        return cheapest
     total = np.pad(cost.swapaxes(0, 1), ((0, 0), (0, 0), (_REACH, _REACH)), constant_values=np.inf)
     for row in range(1, rows):
         above = [total[row - 1, :, shift : shift + columns] for shift in range(2 * _REACH + 1)]

@@ -36,7 +36,7 @@ def case_page(
     first = int((by_slice if by_slice.any() else areas).argmax())
     used = np.flatnonzero(areas) if areas.any() else np.arange(len(mask))
     shown = sorted({first, *np.linspace(used[0], used[-1], MAX_SLICES).round().astype(int).tolist()}, reverse=True)
-    side = SIDE if len(mask) > 1 else 2 * SIDE
+    side = SIDE if len(mask) > 1 else min(max(SIDE, *mask.shape), 2 * SIDE)
     slices = [View.of(voxels[z], mask[z], (row_mm, column_mm), window, side).data_urls() for z in shown]
 
     coronal = None

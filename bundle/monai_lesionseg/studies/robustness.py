@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -58,9 +59,7 @@ def robustness(
     parser = Bundle.choose(task, network, bundle).open(
         "inference.json", "evaluate.json", dataset_dir=as_paths(dataset), split=split, device=device, runtime=runtime
     )
-    items, prepare, evaluator, regions = (
-        resolve(parser, key) for key in ("cases", "preprocessing", "evaluator", "regions")
-    )
+    items, stages, regions = (resolve(parser, key) for key in ("cases", "stages", "regions"))
     rows = []
     failures: dict[str, None] = {}
     for noise, variance in (
@@ -68,7 +67,9 @@ def robustness(
         *(("gaussian", v) for v in sorted(variances or VARIANCES)),
         ("poisson", None),
     ):
-        evaluation = score_cases(items, Compose([prepare, AddNoised(variance)]), evaluator)
+        evaluation = score_cases(
+            items, replace(stages, preprocessing=Compose([stages.preprocessing, AddNoised(variance)]))
+        )
         failures |= dict.fromkeys(evaluation.failures)
         for region in regions:
             figures = {name: evaluation.summary.get(f"{region}_{name}") for name in (*_TITLES, "missed_cases")}

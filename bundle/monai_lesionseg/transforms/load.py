@@ -14,8 +14,9 @@ from monai.transforms import Transform
 from monai.utils import ensure_tuple
 from torch import nn
 
-from monai_lesionseg.errors import InputError
+from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.dicom_headers import AXIAL_CT
+from monai_lesionseg.io.files import File
 from monai_lesionseg.io.hounsfield import to_hounsfield
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.readers import read_image, read_mask
@@ -33,14 +34,16 @@ class CheckWeightsd(Transform):
 
     def __init__(self, network: nn.Module, path: str) -> None:
         self.network, self.path = network, Path(path)
-        self.fitting: set[str] = set()
+        self.digests: dict[object, str] = {}
 
     def __call__(self, data: Data) -> Data:
         path = self.path.with_name(ensure_tuple(data.get("model_filename") or self.path.name)[0])
-        if (digest := sha256_of(path)) not in self.fitting:
+        with reading(path, "weights"):
+            stamp = File(path).stamp()
+        if stamp not in self.digests:
             read_fitting_weights(self.network, path)
-            self.fitting.add(digest)
-        return data | {"weights_sha256": digest}
+            self.digests[stamp] = sha256_of(path)
+        return data | {"weights_sha256": self.digests[stamp]}
 
 
 class LoadScand(Transform):

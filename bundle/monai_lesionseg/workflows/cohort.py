@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from monai.engines import SupervisedEvaluator
-
 from monai_lesionseg import __version__
 from monai_lesionseg.engines.distributed import gather, own_share
 from monai_lesionseg.errors import InputError
@@ -21,7 +19,7 @@ from monai_lesionseg.reports.writer import RenderReportd
 from monai_lesionseg.workflows.cases import Job, find_jobs
 from monai_lesionseg.workflows.configs import MODEL_IDS, running_config
 from monai_lesionseg.workflows.output_folder import OutputFolder
-from monai_lesionseg.workflows.pipeline import Data, run_cases
+from monai_lesionseg.workflows.pipeline import Data, Stages, run_cases
 from monai_lesionseg.workflows.results import CaseResult, Results
 
 _PIPELINE_IDS = (
@@ -68,21 +66,13 @@ class Cohort:
         self.masks = {key: Path(path) for key, path in (("lung_mask", lung_mask), ("lobes", lobes)) if path}
         self.config = {key: value for key, value in running_config().items() if key in _PIPELINE_IDS}
 
-    def predict(
-        self, preprocessing: Callable[[Data], Data], evaluator: SupervisedEvaluator, weights: PathLike
-    ) -> Results:
-        return self._run(self.masks, sha256_of(weights), preprocessing, evaluator)
+    def predict(self, stages: Stages, weights: PathLike) -> Results:
+        return self._run(self.masks, sha256_of(weights), stages)
 
     def measure(self, measuring: Callable[[Data], Data], mask: PathLike) -> Results:
-        return self._run(self.masks | {"given_mask": Path(mask)}, "", measuring, None)
+        return self._run(self.masks | {"given_mask": Path(mask)}, "", Stages(measuring))
 
-    def _run(
-        self,
-        masks: dict[str, Path],
-        weights: str,
-        prepare: Callable[[Data], Data],
-        evaluator: SupervisedEvaluator | None,
-    ) -> Results:
+    def _run(self, masks: dict[str, Path], weights: str, stages: Stages) -> Results:
         if self.output.exists() and not self.output.is_dir():
             raise InputError(f"{self.output}: it is a file, not a folder.")
         jobs, skipped = find_jobs(self.inputs, self.wanted, ignore=self._own_folders())
@@ -113,7 +103,7 @@ class Cohort:
                         **job.masks,
                     }
                 )
-        for item, outcome in zip(items, run_cases(items, prepare, evaluator, self._write), strict=True):
+        for item, outcome in zip(items, run_cases(items, stages, self._write), strict=True):
             done[item["case"]] = self._failed(item["job"], outcome) if isinstance(outcome, str) else outcome
 
         shares, is_writer = gather(done)

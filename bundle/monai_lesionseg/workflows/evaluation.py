@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from monai.engines import SupervisedEvaluator
+from torch import nn
 
 from monai_lesionseg.datasets.layouts import images_by_key
 from monai_lesionseg.errors import InputError, reading
@@ -13,7 +13,7 @@ from monai_lesionseg.io.image import stem_of
 from monai_lesionseg.io.weights import sha256_of
 from monai_lesionseg.networks.cost import cost_of
 from monai_lesionseg.workflows.configs import Bundle, as_path, resolve
-from monai_lesionseg.workflows.pipeline import Data
+from monai_lesionseg.workflows.pipeline import Data, Stages
 from monai_lesionseg.workflows.scoring import Evaluation, EvaluationFolder, score_cases
 
 
@@ -60,9 +60,9 @@ def evaluate(
 def score_split(
     items: Sequence[Data],
     output_dir: PathLike | None,
-    preprocessing: Callable[[Data], Data],
-    evaluator: SupervisedEvaluator,
+    stages: Stages,
     *,
+    network: nn.Module,
     weights: PathLike,
     shape: Sequence[int],
     window: Sequence[float] | None,
@@ -72,8 +72,8 @@ def score_split(
     if not items or output_dir is None:
         raise InputError("Give a data set and an output folder: --dataset_dir DIR --output_dir DIR.")
     folder = EvaluationFolder(Path(str(output_dir)))
-    evaluation = score_cases(items, preprocessing, evaluator, window)
-    cost = asdict(cost_of(evaluator.network, shape))
+    evaluation = score_cases(items, stages, window)
+    cost = asdict(cost_of(network, shape))
     folder.write(evaluation, {**about, "weights_sha256": sha256_of(weights), "cost": cost})
     return evaluation
 
@@ -102,6 +102,6 @@ def score_masks(
         if not labels and not is_own and len(own_labels) > 1:
             raise InputError(f"{path}: say what its values mean, as in --mask-labels 1=lung,2=infection.")
         given.append(item | {"other_mask": {"path": str(path), "labels": dict(labels or own_labels)}})
-    evaluation = score_cases(given, scoring, None, window)
+    evaluation = score_cases(given, Stages(scoring), window)
     folder.write(evaluation, about)
     return evaluation

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, TypeVar
 
+import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 from tqdm import tqdm
 
 from monai_lesionseg.engines.allocator import keep_freed_memory
-from monai_lesionseg.engines.batches import as_batch
 from monai_lesionseg.errors import InputError, root_cause
 
 logger = logging.getLogger(__name__)
@@ -18,56 +20,97 @@ logger = logging.getLogger(__name__)
 Data = dict[str, Any]
 Outcome = TypeVar("Outcome")
 
+_GROUP_CASES, _GROUP_BYTES = 32, 8 << 20
 
-def run_cases(
-    items: Sequence[Data],
-    prepare: Callable[[Data], Data],
-    evaluator: SupervisedEvaluator | None,
-    finish: Callable[[Data], Outcome],
-) -> Iterator[Outcome | str]:
-    """For each item, in order, what ``finish`` gives or else why it failed. At most three cases are in memory."""
-    keep_freed_memory(32)
 
-    def outcome(item: Data, finished: Future[Outcome] | str) -> Outcome | str:
+@dataclass(frozen=True)
+class Stages:
+    """A config's parts. Without an ``evaluator``, no network runs between the other two."""
+
+    preprocessing: Callable[[Data], Data]
+    evaluator: SupervisedEvaluator | None = None
+    postprocessing: Callable[[Data], Data] = dict
+
+
+@dataclass
+class _Case:
+    """An item on its way. Its ``data`` gives way to a ``failure`` at the first step that raises."""
+
+    item: Data
+    data: Any
+    failure: str = ""
+
+    def apply(self, step: Callable[[Data], object]) -> None:
         try:
-            return finished if isinstance(finished, str) else finished.result()
+            self.data = None if self.failure else step(self.data)
         except Exception as error:
-            return _explain(item, error)
+            self.fail(error)
 
-    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-        read = [reader.submit(prepare, item) for item in items[:1]]
-        written: list[tuple[Data, Future[Outcome] | str]] = []
-        for index, item in enumerate(tqdm(items, unit="case", disable=None if len(items) > 1 else True)):
-            read += [reader.submit(prepare, following) for following in items[index + 1 : index + 2]]
-            try:
-                written.append((item, writer.submit(finish, _infer(evaluator, read.pop(0).result()))))
-            except Exception as error:
-                written.append((item, _explain(item, error)))
-            if len(written) > 1:
-                yield outcome(*written.pop(0))
-        if written:
-            yield outcome(*written.pop())
+    def fail(self, error: BaseException) -> None:
+        cause, self.data = root_cause(error), None
+        if isinstance(cause, InputError):
+            self.failure = str(cause)
+        else:
+            logger.debug("%s failed", self.item["image"], exc_info=error)
+            self.failure = f"{self.item['image']}: {type(cause).__name__}: {cause}"
 
 
-def _infer(evaluator: SupervisedEvaluator | None, data: Data) -> Data:
-    if evaluator is None:
-        return data
-    evaluator.data_loader, evaluator.state.epoch_length = [as_batch([data])], 1
+def run_cases(items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome]) -> Iterator[Outcome | str]:
+    """For each item, in order, what ``finish`` gives or else why it failed.
+
+    Small cases travel in groups, since a run of the evaluator costs more than a picture does. A scan is a group of its
+    own, and at most three groups are in memory.
+    """
+    keep_freed_memory(32)
+    bar = tqdm(total=len(items), unit="case", disable=None if len(items) > 1 else True)
+
+    def write(group: list[_Case]) -> list[Outcome | str]:
+        for case in group:
+            case.apply(stages.postprocessing)
+            case.apply(finish)
+            bar.update()
+        return [case.failure or case.data for case in group]
+
+    with bar, ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+        groups = _prepared_groups(items, stages.preprocessing)
+        read: Future[list[_Case]] = reader.submit(next, groups, [])
+        written: Future[list[Outcome | str]] = writer.submit(write, [])
+        while group := read.result():
+            read = reader.submit(next, groups, [])
+            if stages.evaluator is not None:
+                for _, alike in groupby((c for c in group if not c.failure), lambda c: c.data["image"].shape):
+                    _infer(stages.evaluator, list(alike))
+            earlier, written = written, writer.submit(write, group)
+            yield from earlier.result()
+        yield from written.result()
+
+
+def _prepared_groups(items: Sequence[Data], prepare: Callable[[Data], Data]) -> Iterator[list[_Case]]:
+    group, size = [], 0
+    for count, item in enumerate(items, start=1):
+        group.append(case := _Case(item, item))
+        case.apply(prepare)
+        size += 0 if case.failure else case.data["scan"].voxels.nbytes
+        if size >= _GROUP_BYTES or len(group) == _GROUP_CASES or count == len(items):
+            yield group
+            group, size = [], 0
+
+
+def _infer(evaluator: SupervisedEvaluator, cases: Sequence[_Case]) -> None:
+    """Put ``pred``, with an ensemble's members along its first axis, in place of each case's ``image``."""
+    images = [case.data.pop("image") for case in cases]
+    batch = {"image": torch.stack(images) if images[1:] else images[0][None]}  # A scan is too large to copy.
+    evaluator.data_loader, evaluator.state.epoch_length = [batch], 1
     evaluator.logger.disabled = True  # It would log each failure, without the cause.
     errors: list[BaseException] = []
     # An engine that an exception has passed through skips its next run, so the exception goes around it.
     with evaluator.add_event_handler(Events.EXCEPTION_RAISED, lambda _, error: errors.append(error)):
         evaluator.run()
-    output, state = evaluator.state.output, evaluator.state
-    evaluator.data_loader, state.dataloader, state.output, state.batch = [], None, None, None  # Let go of the case.
-    if errors:
-        raise errors.pop()
-    return data | output | {"image": None}
-
-
-def _explain(item: Data, error: BaseException) -> str:
-    cause = root_cause(error)
-    if isinstance(cause, InputError):
-        return str(cause)
-    logger.debug("%s failed", item["image"], exc_info=error)
-    return f"{item['image']}: {type(cause).__name__}: {cause}"
+    output: Any = evaluator.state.output
+    state = evaluator.state
+    evaluator.data_loader, state.dataloader, state.output, state.batch = [], None, None, None  # Let go of the cases.
+    for index, case in enumerate(cases):
+        if errors:
+            case.fail(errors[0])
+        else:
+            case.data["pred"] = output["pred"][index :: len(cases)]

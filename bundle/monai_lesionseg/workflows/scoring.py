@@ -1,12 +1,10 @@
 """Score labelled cases, and write what came out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-from monai.engines import SupervisedEvaluator
 
 from monai_lesionseg import __version__
 from monai_lesionseg.io.files import encode_json
@@ -15,7 +13,7 @@ from monai_lesionseg.measure.scores import CaseScore, intervals, summarize
 from monai_lesionseg.reports.gallery import Gallery
 from monai_lesionseg.reports.summary import printable
 from monai_lesionseg.workflows.output_folder import OutputFolder
-from monai_lesionseg.workflows.pipeline import Data, run_cases
+from monai_lesionseg.workflows.pipeline import Data, Stages, run_cases
 
 SCHEMA_VERSION = 1
 
@@ -76,20 +74,15 @@ class Evaluation:
         return intervals(self.scores, [row["patient"] for row in self.cases if row["status"] == "ok"])
 
 
-def score_cases(
-    items: Sequence[Data],
-    prepare: Callable[[Data], Data],
-    evaluator: SupervisedEvaluator | None,
-    window: Sequence[float] | None = None,
-) -> Evaluation:
-    """Run each item through ``prepare`` and the evaluator, of which one must give it a ``score``."""
+def score_cases(items: Sequence[Data], stages: Stages, window: Sequence[float] | None = None) -> Evaluation:
+    """Run each item through the stages, of which one must give it a ``score``."""
     gallery = Gallery(window)
 
     def finish(data: Data) -> CaseScore:
         gallery.add(data)
         return data["score"]
 
-    return Evaluation(items, list(run_cases(items, prepare, evaluator, finish)), gallery)
+    return Evaluation(items, list(run_cases(items, stages, finish)), gallery)
 
 
 class EvaluationFolder(OutputFolder):
