@@ -1,36 +1,26 @@
 """Drive a real MONAI Label server through its HTTP API, and compare it with the other interfaces.
 
-python scripts/check_monai_label.py [--scan SCAN] [--stock STOCK_CONFIG]
+python scripts/check_monai_label.py [--scan SCAN]
 
 The first call installs MONAI Label, as scripts/monai-label does. Bundles that you have trained are not touched.
 """
 
 import argparse
 import contextlib
-import email
-import email.policy
-import json
-import os
 import shutil
-import signal
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
-from typing import Any
 
 import nibabel as nib
 import numpy as np
 import PIL.Image
 import requests
 import torch
-from monai.bundle import ConfigParser
 
-from benchmark import SLICES, write_interpolated
+from benchmarks.inputs import SLICES, write_interpolated
+from label_server import Server, serving
 from monai_lesionseg import predict
 from monai_lesionseg.choices import NETWORKS
 from monai_lesionseg.datasets.phantom import chest_phantom
@@ -41,7 +31,6 @@ from monai_lesionseg.io.nifti import encode_nifti
 from monai_lesionseg.io.readers import read_image
 from monai_lesionseg.io.weights import sha256_of
 
-CHECKOUT = Path(__file__).resolve().parents[1]
 LABELS = {"left lung": 1, "right lung": 2, "infection": 3}
 PICTURES = {"cxr": radiograph_phantom((200, 256)), "skin": skin_phantom()}
 
@@ -50,62 +39,6 @@ def check(condition: object, claim: str) -> None:
     if not condition:
         raise SystemExit(f"FAILED: {claim}")
     print(f"ok: {claim}", flush=True)
-
-
-class Server:
-    def __init__(self, port: int, home: Path) -> None:
-        self.url, self.home, self.models = f"http://127.0.0.1:{port}", home, home / "bundles"
-        self.session = requests.Session()
-        self.session.headers["Connection"] = "close"  # The server drops a connection after an error.
-        self.session.trust_env = False  # No proxy stands between us and this machine.
-
-    def ask(self, method: str, path: str, **options: Any) -> requests.Response:
-        response = self.session.request(method, self.url + path, timeout=900, **options)
-        response.raise_for_status()
-        return response
-
-    def infer(self, model: str, image: str) -> tuple[Image, dict[str, Any]]:
-        response = self.ask("POST", f"/infer/{model}", params={"image": image, "output": "all"})
-        header = f"Content-Type: {response.headers['Content-Type']}\r\n\r\n".encode()
-        params, mask = list(email.message_from_bytes(header + response.content, policy=email.policy.HTTP).walk())[1:]
-        path = self.home / Path(str(mask.get_filename())).name
-        path.write_bytes(mask.get_content())
-        return read_image(path, labels=True), json.loads(params.get_content())
-
-
-@contextlib.contextmanager
-def serving(home: Path, studies: Path) -> Iterator[Server]:
-    """The documented command, with the usual environment but bundles of its own."""
-    environment = Path(os.environ.get("LABEL_HOME", CHECKOUT / ".monai-label")).resolve() / "venv"
-    environment.mkdir(parents=True, exist_ok=True)
-    (home / "venv").symlink_to(environment)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        server = Server(probe.getsockname()[1], home)
-    variables = os.environ | {
-        "LABEL_HOME": str(home),
-        "TASKS": " ".join(["ct", *PICTURES]),
-        "PORT": server.url.rpartition(":")[2],
-        "LESIONSEG_CACHE": str(home / "cache"),
-    }
-    with (home / "server.log").open("w") as log:
-        process = subprocess.Popen(
-            [CHECKOUT / "scripts/monai-label", studies], env=variables, stdout=log, stderr=log, start_new_session=True
-        )
-        try:
-            for _ in range(1800):
-                with contextlib.suppress(requests.ConnectionError):
-                    if process.poll() is not None or server.ask("GET", "/info/"):
-                        break
-                time.sleep(1)
-            check(process.poll() is None, "the server starts")
-            yield server
-        except BaseException:
-            print((home / "server.log").read_text()[-6000:], file=sys.stderr)
-            raise
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
 
 
 def agreement(a: Image, b: Image) -> float:
@@ -210,50 +143,17 @@ def check_training(server: Server, network: str) -> None:
     check(agreement(server.infer(model, "lps")[0], before) == 1, "copying the original back restores the first mask")
 
 
-def write_stock_bundle(config: Path, folder: Path) -> None:
-    """The stock pipeline under the ids that MONAI Label reads, with zeroed weights as in its own config."""
-    stock = ConfigParser.load_config_file(config)
-    stock |= {"network_def": stock["network"], "inferer": stock["evaluator"]["inferer"], "output_dir": str(folder)}
-    for key in ("evaluator", "initialize", "run"):
-        del stock[key]
-    for part in ("configs", "models"):
-        (folder / part).mkdir(parents=True)
-    (folder / "configs/inference.json").write_text(json.dumps(stock))
-    shutil.copy(CHECKOUT / "configs/metadata.json", folder / "configs")
-    state = ConfigParser(stock).get_parsed_content("network_def").state_dict()
-    torch.save({key: value * 0 for key, value in state.items()}, folder / "models/model.pt")
-
-
-def time_inference(server: Server) -> None:
-    times: dict[str, list[float]] = {model: [] for model in ("stock", *(f"ct_{network}" for network in NETWORKS))}
-    for _ in range(4):
-        for model, seconds in times.items():
-            start = time.perf_counter()
-            server.ask("POST", f"/infer/{model}", params={"image": "real", "output": "all"})
-            seconds.append(time.perf_counter() - start)
-    warm = {model: median(seconds[1:]) for model, seconds in times.items()}
-    for model, duration in warm.items():
-        print(f"warm /infer, {model}: {duration:.1f} s ({warm['stock'] / duration:.1f}x)")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scan", type=Path, help="a real chest CT, to check beside the phantoms")
-    parser.add_argument("--stock", type=Path, help="the stock bundle's config, to time /infer against on --scan")
     options = parser.parse_args()
-    if options.stock and not options.scan:
-        parser.error("--stock needs --scan")
     with tempfile.TemporaryDirectory() as name:
         home = Path(name)
         write_studies(home / "studies", options.scan)
-        if options.stock:
-            write_stock_bundle(options.stock, home / "bundles/stock")
-        with serving(home, home / "studies") as server:
+        with serving(home, home / "studies", ["ct", *PICTURES]) as server:
             for network in NETWORKS:
                 check_inference(server, home / "studies", network)
             check_pictures(server, home / "studies")
-            if options.stock:
-                time_inference(server)
             with (home / "label.nii.gz").open("rb") as label:
                 server.ask("PUT", "/datastore/label", params={"image": "lps", "tag": "final"}, files={"label": label})
             for network in NETWORKS:

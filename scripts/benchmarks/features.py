@@ -1,0 +1,99 @@
+"""Each feature through each interface that offers it, on a small and a large input."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from benchmarks import peers
+from benchmarks.inputs import Inputs
+from benchmarks.timing import Row, lesionseg, monai_bundle, run, warm_seconds
+from label_server import serving
+from monai_lesionseg import evaluate, measure_mask, predict
+from monai_lesionseg.choices import NETWORKS, SHIPPED_TASKS
+from monai_lesionseg.workflows.configs import ROOT, Bundle, resolve
+from monai_lesionseg.workflows.export import export
+from monai_lesionseg.workflows.training import prepare
+
+
+def features(inputs: Inputs, repeats: int) -> Iterator[Row]:
+    """Whole processes, once each, and warm calls in Python."""
+
+    def row(
+        name: str,
+        call: Callable[[Path], Any],
+        cli: Sequence[object],
+        bundle: Sequence[object] = (),
+        output: str = "out",
+    ) -> Row:
+        return {
+            "": name,
+            "Python": f"{warm_seconds(call, repeats, output):.2f} s",  # First, since it fills the cache.
+            "Command line": run(lesionseg(*cli), output) if cli else "",
+            "monai.bundle": run(bundle, output) if bundle else "",
+        }
+
+    for task, network in product(SHIPPED_TASKS, NETWORKS):
+        for size, path in inputs.small_and_large(task).items():
+            yield row(
+                f"predict {task}, {network}, {size}",
+                partial(predict, path, task=task, network=network),
+                ["predict", path, "--task", task, "--network", network],
+                _root_bundle(task, network, ["inference.json"], "--input", path),
+            )
+    for size, scan in inputs.small_and_large("ct").items():
+        mask = Path(str(predict(scan, inputs.folder / "masks")[0].mask_path))
+        bundle = _root_bundle("ct", None, ["inference.json"], "--run_id", "measured", "--input", scan, "--mask", mask)
+        yield row(f"measure, {size}", partial(measure_mask, scan, mask), ["measure", scan, mask], bundle)
+        yield row(f"report, {size}", _reporter(scan, mask), [])
+    for size, series in {
+        "1 slice": min((inputs.data / "ct-dicom/single-slices").iterdir()),
+        "133 slices": inputs.series,
+    }.items():
+        bundle = _root_bundle("ct", None, ["inference.json"], "--input", series, "--dicom", True)
+        yield row(f"DICOM SEG, {size}", partial(predict, series, dicom=True), ["predict", series, "--dicom"], bundle)
+    for task in ("polyp", "cxr", "ct"):
+        data = inputs.dataset(task)
+        yield row(f"prepare {task}", partial(prepare, data), ["prepare", data], output="datalist.json")
+        yield row(
+            f"evaluate {task} on val",
+            partial(evaluate, data, task=task, split="val"),
+            ["evaluate", data, "--task", task, "--split", "val"],
+            _root_bundle(task, None, ["inference.json", "evaluate.json"], "--dataset_dir", data, "--split", "val"),
+        )
+    for network, name in product(NETWORKS, ("model.onnx", "model.ts")):
+        call, cli = partial(export, network=network), ["export", "--network", network]
+        yield row(f"export {network}, {name}", call, cli, output=name)
+
+
+def label(inputs: Inputs, repeats: int) -> Iterator[Row]:
+    """A warm /infer of a real MONAI Label server. The first call installs it."""
+    home = inputs.folder / "label"
+    (home / "studies").mkdir(parents=True)
+    cases = {task: inputs.small_and_large(task) for task in SHIPPED_TASKS}
+    for path in (path for own in cases.values() for path in own.values()):
+        shutil.copy(path, home / "studies")
+    peers.write_stock_label_bundle(inputs.stock, home / "bundles/stock")
+    models = {"stock": "ct"} | {f"{task}_{network}": task for task, network in product(SHIPPED_TASKS, NETWORKS)}
+    with serving(home, home / "studies", SHIPPED_TASKS) as server:
+
+        def infer(model: str, image: Path, _: Path) -> None:
+            server.ask("POST", f"/infer/{model}", params={"image": image.name.partition(".")[0], "output": "all"})
+
+        for model, task in models.items():
+            small, large = (warm_seconds(partial(infer, model, path), repeats) for path in cases[task].values())
+            yield {"": model, "Small": f"{small:.2f} s", "Large": f"{large:.2f} s"}
+
+
+def _root_bundle(task: str, network: str | None, configs: Sequence[str], *arguments: object) -> list[object]:
+    files = [*(ROOT / "configs" / name for name in configs), *Bundle.choose(task, network).overlays]
+    return monai_bundle(files, "--bundle_root", ROOT, *arguments)
+
+
+def _reporter(scan: Path, mask: Path) -> Callable[[Path], object]:
+    """What turns a measured case into its files."""
+    parser = Bundle.choose().open("inference.json")
+    case, writer = resolve(parser, "measuring")({"image": scan, "given_mask": mask}), resolve(parser, "writer")
+    return lambda _: writer(case | {"case": "case"})
