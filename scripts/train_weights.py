@@ -16,14 +16,21 @@ from monai_lesionseg.workflows.configs import Bundle, resolve
 from monai_lesionseg.workflows.training import train
 
 FOLDERS = {"ct": "ct", "cxr": "covid-qu-ex", "breast": "busi", "polyp": "kvasir-seg", "skin": "isic2017"}
-EPOCHS = {
-    "ct": {"msdcanet": 110, "mslunet": 70},
-    "cxr": {"msdcanet": 36, "mslunet": 20},
-    "breast": {"msdcanet": 140, "mslunet": 60},
-    "polyp": {"msdcanet": 200, "mslunet": 70},
-    "skin": {"msdcanet": 30, "mslunet": 16},
+WARP = "augmentation#transforms#0#"
+COARSE = f"grid_size=[128,128] roi_size=[128,128] crop_size=[128,128] {WARP}bend=2"
+STAGES = {
+    ("ct", "msdcanet"): ["epochs=110"],
+    ("ct", "mslunet"): ["epochs=70"],
+    ("cxr", "msdcanet"): ["epochs=64 healthy_weight=2"],
+    ("cxr", "mslunet"): [f"epochs=20 healthy_weight=2.2 learning_rate=0.005 {WARP}zoom=1.3"],
+    ("breast", "msdcanet"): ["epochs=130 healthy_weight=0.6"],
+    ("breast", "mslunet"): [f"epochs=60 {COARSE} {WARP}shift=16", "epochs=40 learning_rate=0.005 healthy_weight=0.6"],
+    ("polyp", "msdcanet"): ["epochs=110"],
+    ("polyp", "mslunet"): [f"epochs=70 {COARSE} {WARP}shift=14", "epochs=30 learning_rate=0.005"],
+    ("skin", "msdcanet"): ["epochs=40 batch_size=16 loss#recall_weight=0.6"],
+    ("skin", "mslunet"): ["epochs=16"],
 }
-SETTINGS = {("cxr", "mslunet"): ["healthy_weight=2.2", "learning_rate=0.005", "augmentation#transforms#0#zoom=1.3"]}
+"""The settings of each stage. A stage starts from the weights of the one before."""
 
 
 def main() -> None:
@@ -38,8 +45,11 @@ def main() -> None:
     task, network = options.task, options.network
     run, dataset = options.runs / f"{task}-{network}", options.data / FOLDERS[task]
     sources = write_datalist(options.data, run / "datalist.json") if task == "ct" else dataset
-    settings = ["val_interval=50", *SETTINGS.get((task, network), [])]
-    bundle = train(sources, run, task=task, network=network, epochs=EPOCHS[task][network], settings=settings)
+    start: list[str] = []
+    for number, stage in enumerate(STAGES[task, network], start=1):
+        settings = ["val_interval=50", *stage.split(), *start]
+        bundle = train(sources, run / f"stage-{number}", task=task, network=network, settings=settings)
+        start = ["finetune=true", f"weights={bundle.resolve() / 'models/model.pt'}"]
 
     shipped = Path(resolve(Bundle.choose(task, network).open("inference.json"), "weights"))
     region = "infection" if task in ("ct", "cxr") else "lesion"
