@@ -58,8 +58,8 @@ class _Case:
 def run_cases(items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome]) -> Iterator[Outcome | str]:
     """For each item, in order, what ``finish`` gives or else why it failed.
 
-    Small cases travel in groups, since a run of the evaluator costs more than a picture does. A scan is a group of its
-    own, and at most three groups are in memory.
+    Small cases travel in groups, since a run of the evaluator costs more than a picture does. A large case ends its
+    group, and at most three groups are in memory.
     """
     keep_freed_memory(32)
     bar = tqdm(total=len(items), unit="case", disable=None if len(items) > 1 else True)
