@@ -8,7 +8,6 @@ import argparse
 import logging
 from pathlib import Path
 
-from ct_datalist import write_datalist
 from monai_lesionseg import evaluate
 from monai_lesionseg.choices import NETWORKS
 from monai_lesionseg.io.weights import read_weights, save_tensors
@@ -16,6 +15,7 @@ from monai_lesionseg.workflows.configs import Bundle, resolve
 from monai_lesionseg.workflows.training import train
 
 FOLDERS = {"ct": "ct", "cxr": "covid-qu-ex", "breast": "busi", "polyp": "kvasir-seg", "skin": "isic2017"}
+CT_FOLDERS = ("ct", "ct-slices", "ct-lungs-only")
 WARP = "augmentation#transforms#0#"
 COARSE = f"grid_size=[128,128] roi_size=[128,128] crop_size=[128,128] {WARP}bend=2"
 STAGES = {
@@ -44,7 +44,7 @@ def main() -> None:
     logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
     task, network = options.task, options.network
     run, dataset = options.runs / f"{task}-{network}", options.data / FOLDERS[task]
-    sources = write_datalist(options.data, run / "datalist.json") if task == "ct" else dataset
+    sources = [options.data / name for name in CT_FOLDERS] if task == "ct" else dataset
     start: list[str] = []
     for number, stage in enumerate(STAGES[task, network], start=1):
         settings = ["val_interval=50", *stage.split(), *start]

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -215,6 +216,23 @@ def test_torchrun_shares_the_cases_and_gives_one_summary(cohort, clean, tmp_path
     assert [(row["case"], row["status"]) for row in rows] == [("a", "ok"), ("b", "ok"), ("c", "ok"), ("d", "failed")]
     assert [float(row["infection_ratio"]) for row in rows[:3]] == pytest.approx([clean.infection_ratio] * 3, abs=1e-3)
     assert done.stdout.count("infection mL") == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' names from /proc")
+def test_gloo_has_no_thread_left_when_python_shuts_down():
+    """Such a thread aborts the process now and then, after all the work is done."""
+    program = """
+import atexit, os, pathlib
+from monai_lesionseg.engines.distributed import gather, own_share
+def count():
+    print(sum("gloo" in path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")) > 0)
+os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+atexit.register(count)
+gather(own_share([1]))
+count()
+"""
+    assert run("-c", program).stdout.split() == ["True", "False"]
 
 
 def test_cases_that_share_a_batch_get_their_own_results(tmp_path):

@@ -176,7 +176,7 @@ def test_a_label_cannot_become_an_expression(dataset, tmp_path):
 
 def test_two_processes_agree_and_one_writes(dataset, tmp_path):
     dump = "$torch.save(@network.state_dict(), str(@output_dir) + '-rank' + str(torch.distributed.get_rank()))"
-    (tmp_path / "dump.json").write_text(json.dumps({"finalize": [dump, "$torch.distributed.destroy_process_group()"]}))
+    (tmp_path / "dump.json").write_text(json.dumps({"finalize": [dump]}))
     configs = ["configs/train.json", "configs/multi_gpu_train.json", str(tmp_path / "dump.json")]
     options = TINY | {"config_file": configs, "dataset_dir": dataset, "epochs": 8, "output_dir": tmp_path / "run"}
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc_per_node=2"]

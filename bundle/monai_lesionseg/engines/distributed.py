@@ -1,5 +1,6 @@
 """Processes that ``torchrun`` started."""
 
+import atexit
 import datetime
 import os
 from collections.abc import Sequence
@@ -23,7 +24,14 @@ def join_processes() -> str:
     if not distributed.is_initialized():
         # The others wait while the first process decodes and scores the validation cases.
         distributed.init_process_group("gloo" if device == "cpu" else "nccl", timeout=datetime.timedelta(hours=6))
+        atexit.register(_leave_processes)
     return device
+
+
+def _leave_processes() -> None:
+    """Stop Gloo's threads. One that lets go of a tensor while Python shuts down aborts the process."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def own_share(work: Sequence[Item]) -> Sequence[Item]:

@@ -88,6 +88,7 @@ class TrainingRun:
         if distributed.is_initialized():
             for buffer in network.buffers():  # Each process has kept its own batch statistics since the last step.
                 distributed.broadcast(buffer, 0)
+            distributed.barrier()  # The wrapper keeps Gloo's threads to the end, so let them drop the buffers now.
         if self.is_writer:
             self._finish(network, evaluator, state.epoch)
 

@@ -1,0 +1,57 @@
+"""Cross-validate a CT setting: python scripts/cross_validate_ct.py DATA OUTPUT [--network NETWORK] [--set ID=VALUE]
+
+Each half of the patients in train and val, with half of the loose slices, is scored by a run on the other half.
+Unlike `lesionseg evaluate --folds`, it keeps both groups of labellers in each half, always trains on the slices that
+have lungs alone, and scores volumes and slices apart. It resumes where it was stopped.
+"""
+
+import argparse
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from monai_lesionseg import evaluate
+from monai_lesionseg.datasets import encode_datalist, read_cases
+from monai_lesionseg.datasets.case import Case
+from monai_lesionseg.io.files import write_bytes
+from monai_lesionseg.measure.scores import CaseScore, summarize
+from monai_lesionseg.workflows.training import train
+from train_weights import CT_FOLDERS
+
+FIRST_HALF = {"coronacases_003", "coronacases_005", "coronacases_007", "coronacases_010"}
+FIRST_HALF |= {"radiopaedia_7", "radiopaedia_10", *(f"sirm_{number:03}" for number in range(1, 36))}
+FIGURES = ("lung_dice", "infection_dice", "infection_pooled_dice", "ratio_error_points", "ratio_bias_points")
+
+
+def split_of(case: Case, half: int) -> str:
+    if case.image.match("ct-lungs-only/*/*") or (case.patient in FIRST_HALF) != (half == 1):
+        return "train"
+    return "slices" if case.image.match("ct-slices/*/*") else "volumes"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder with the data sets")
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--network")
+    parser.add_argument("--epochs", type=int, default=32)
+    parser.add_argument("--set", dest="settings", action="append", default=[], metavar="ID=VALUE")
+    options = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
+
+    cases = [case for case in read_cases([options.data / name for name in CT_FOLDERS]) if case.split != "test"]
+    scores: dict[str, list[CaseScore]] = {"volumes": [], "slices": []}
+    for half in (1, 2):
+        run = options.output / f"half-{half}"
+        write_bytes(run / "datalist.json", encode_datalist([replace(c, split=split_of(c, half)) for c in cases]))
+        bundle = train(run, run, task="ct", network=options.network, epochs=options.epochs, settings=options.settings)
+        for split, own in scores.items():
+            own += evaluate(run, run / split, split=split, bundle=bundle).scores
+    for split, own in scores.items():
+        summary = summarize(own)
+        print(f"{len(own)} {split}:", ", ".join(f"{name} {summary[name]:.3f}" for name in FIGURES))
+
+
+if __name__ == "__main__":
+    main()
