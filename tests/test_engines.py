@@ -79,7 +79,8 @@ def test_the_loss_by_hand_and_without_unlabelled_regions():
 
 def test_muon_flattens_the_spectrum_and_fits_a_convolution():
     torch.manual_seed(0)
-    singular = torch.linalg.svdvals(orthogonalize(torch.randn(30, 8) * torch.logspace(0, 1.5, 8)))
+    matrix = torch.randn(30, 8) * torch.logspace(0, 1.5, 8)
+    singular = torch.linalg.svdvals(orthogonalize(torch.stack([matrix, 1000 * matrix])))
     assert 0.6 < singular.min() <= singular.max() < 1.25
     student, teacher, x = nn.Conv2d(4, 4, 3), nn.Conv2d(4, 4, 3).requires_grad_(False), torch.randn(8, 4, 9, 9)
     optimizer = ConvMuon(student.parameters(), lr=0.01)

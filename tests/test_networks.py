@@ -61,7 +61,8 @@ def assert_values(tensor, expected):
 
 def test_dc_block_adds_two_chains_of_a_sixth_a_third_and_a_half():
     block = plain(DCBlock(1, 6))
-    plain(block.other, 2.0)
+    for convolution, *_ in block.steps:
+        convolution.weight.chunk(2)[1].fill_(2)
     # One branch gives 1 | 1 1 | 2 2 2, and the other 2 | 4 4 | 16 16 16.
     assert_values(block(pixel(1)), [3, 5, 5, 18, 18, 18])
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.transforms import Compose
-from torch.nn import functional as F
+from numpy.random import Generator
 from torch.utils.data import DataLoader, Dataset
 
 from monai_lesionseg.errors import InputError
@@ -83,21 +83,22 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
     def __getitem__(self, step: int) -> dict[str, torch.Tensor]:
         random = np.random.default_rng([self.seed, self.rank, step])
         drawn = [self.slices[index] for index in random.choice(len(self.slices), self.batch_size, p=self.chances)]
-        samples = [self._sample(volume, z, random) for volume, z in drawn]
-        batch = {key: torch.stack([sample[key] for sample in samples]) for key in ("image", "label")}
+        batch = {key: torch.zeros(len(drawn), len(self.volumes[0][key]), *self.roi_size) for key in ("image", "label")}
+        for index, (volume, z) in enumerate(drawn):
+            self._fill({key: planes[index] for key, planes in batch.items()}, volume, z, random)
         whole = step >= (1 - _WHOLE_SLICE_SHARE) * self.steps.stop
         batch["size"] = torch.tensor(batch["image"].shape[2:] if whole else self.crop_size)
         self.augmentation.set_random_state(int(random.integers(2**31)))
         return self.augmentation(batch)
 
-    def _sample(self, volume: dict[str, Any], z: int, random: np.random.Generator) -> dict[str, torch.Tensor]:
-        """A slice, at times blended with a neighbour into a thicker one, whose partial volumes are no lesions."""
+    def _fill(self, sample: dict[str, torch.Tensor], volume: dict[str, Any], z: int, random: Generator) -> None:
+        """Copy a slice, at times blended with a neighbour into a thicker one, whose partial volumes are no lesions."""
         other = int(np.clip(z + random.choice((-1, 1)), 0, volume["image"].shape[1] - 1))
         share = random.uniform(0.2, 0.5) * (random.random() < self.thicken_prob)
         spare = [own - wanted for own, wanted in zip(volume["image"].shape[2:], self.roi_size, strict=True)]
         top, left = (int(random.integers(n + 1)) if n > 0 else 0 for n in spare)
-        sample = {}
-        for key in ("image", "label"):
-            window = volume[key][:, [z, other], top : top + self.roi_size[0], left : left + self.roi_size[1]].float()
-            sample[key] = F.pad(window[:, 0].lerp(window[:, 1], share), [0, max(0, -spare[1]), 0, max(0, -spare[0])])
-        return sample
+        for key, planes in sample.items():
+            window = volume[key][:, :, top : top + self.roi_size[0], left : left + self.roi_size[1]]
+            own = planes[:, : window.shape[2], : window.shape[3]].copy_(window[:, z])
+            if share and other != z:
+                own.lerp_(window[:, other].float(), share)

@@ -1,19 +1,23 @@
 """The optimiser that lets the networks converge on a CPU."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
+_CHANNELS_LAST = (0, 2, 3, 1)  # As kernels lie in memory. The order of a matrix's columns does not matter.
 
-def orthogonalize(matrix: torch.Tensor) -> torch.Tensor:
-    """Bring the singular values close to 1 by five Newton-Schulz steps, with Muon's coefficients."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix.T if tall else matrix
-    x = x / (x.norm() + 1e-7)
+
+def orthogonalize(matrices: torch.Tensor) -> torch.Tensor:
+    """Bring each matrix's singular values close to 1 by five Newton-Schulz steps, with Muon's coefficients."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.T if tall else x
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x
 
 
 class ConvMuon(torch.optim.AdamW):
@@ -35,20 +39,28 @@ class ConvMuon(torch.optim.AdamW):
         for param in params:
             (kernels if param.ndim == 4 and min(param.shape[:2]) > 1 else others).append(param)
         groups = [{"params": kernels, "weight_decay": weight_decay}, {"params": others, "weight_decay": 0.0}]
-        super().__init__(groups, lr=lr, foreach=True)
+        # On a GPU, a fused optimiser would have to unscale the gradients of mixed precision itself.
+        super().__init__(groups, lr=lr, fused=all(param.is_cpu for param in kernels + others))
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        group = self.param_groups[0]
+        group, by_shape = self.param_groups[0], defaultdict(list)
         for kernel in group["params"]:
-            if kernel.grad is None:
-                continue
-            state = self.state[kernel]
-            if not state:  # AdamW wants a `step` in every state that it loads.
-                state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
-            state["momentum"].lerp_(kernel.grad, 0.1)
-            update = orthogonalize(kernel.grad.lerp(state["momentum"], 0.9).flatten(1).to(self.dtype))
-            kernel.mul_(1 - group["lr"] * group["weight_decay"])
-            kernel.add_(update.reshape(kernel.shape), alpha=-group["lr"] * 0.2 * max(update.shape) ** 0.5)
-            kernel.grad = None  # AdamW then skips it.
+            if kernel.grad is not None:
+                by_shape[kernel.shape].append(kernel)
+        for kernels in by_shape.values():
+            updates = orthogonalize(torch.stack([self._direction(kernel) for kernel in kernels]))
+            rate = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
+            for kernel, update in zip(kernels, updates.float(), strict=True):
+                own = kernel.permute(_CHANNELS_LAST).mul_(1 - group["lr"] * group["weight_decay"])
+                own.sub_(update.reshape(own.shape), alpha=rate)
+                kernel.grad = None  # AdamW then skips it.
         super().step()
+
+    def _direction(self, kernel: Any) -> torch.Tensor:
+        """The gradient with Nesterov's momentum, as a matrix."""
+        state = self.state[kernel]
+        if not state:  # AdamW wants a `step` in every state that it loads.
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
+        direction = kernel.grad.lerp_(state["momentum"].lerp_(kernel.grad, 0.1), 0.9)
+        return direction.permute(_CHANNELS_LAST).flatten(1).to(self.dtype)

@@ -9,34 +9,33 @@ from torch.nn import functional as F
 from monai_lesionseg.networks.layers import conv_norm_act
 
 
-class DCBranch(nn.Module):
-    """Three chained 3x3 convolutions, W/6, W/3 and W/2 wide, whose outputs are concatenated."""
+class DCBlock(nn.Module):
+    """Dual-channel block (Figure 2): the sum of two branches.
+
+    A branch is three chained 3x3 convolutions, W/6, W/3 and W/2 wide, whose outputs are concatenated. The branches
+    run as the two halves of each convolution, which is faster than twice as many narrow ones.
+    """
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         if out_channels < 4:
             raise ValueError(f"a DC block needs at least 4 channels, got {out_channels}.")
         sixth, third = round(out_channels / 6), round(out_channels / 3)
-        self.first = conv_norm_act(in_channels, sixth, nn.ReLU)
-        self.second = conv_norm_act(sixth, third, nn.ReLU)
-        self.third = conv_norm_act(third, out_channels - sixth - third, nn.ReLU)
+        self.steps = nn.ModuleList(
+            [
+                conv_norm_act(in_channels, 2 * sixth, nn.ReLU),
+                conv_norm_act(2 * sixth, 2 * third, nn.ReLU, groups=2),
+                conv_norm_act(2 * third, 2 * (out_channels - sixth - third), nn.ReLU, groups=2),
+            ]
+        )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        first = self.first(x)
-        second = self.second(first)
-        return torch.cat([first, second, self.third(second)], dim=1)
-
-
-class DCBlock(nn.Module):
-    """Dual-channel block (Figure 2): the sum of two branches."""
-
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.one = DCBranch(in_channels, out_channels)
-        self.other = DCBranch(in_channels, out_channels)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.one(x) + self.other(x)
+        sums = []
+        for step in self.steps:
+            x = step(x)
+            one, other = x.chunk(2, dim=1)
+            sums.append(one + other)
+        return torch.cat(sums, dim=1)
 
 
 class AttentionGate(nn.Module):

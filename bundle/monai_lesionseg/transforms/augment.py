@@ -5,6 +5,7 @@ the data set does not say.
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import torch
@@ -25,6 +26,10 @@ class RandBatch(RandomizableTransform):
 
     def chosen(self, batch_size: int, prob: float) -> torch.Tensor:
         return (self.uniform(batch_size, 0, 1) < prob).float()
+
+    def few(self, batch_size: int, prob: float) -> list[int]:
+        """The indices of the chosen samples, for work that is too costly to do on all."""
+        return self.chosen(batch_size, prob).flatten().nonzero()[:, 0].tolist()
 
     def field(self, shape: Sequence[int], cell: int) -> torch.Tensor:
         """Smooth noise of about unit variance, whose features are ``cell`` pixels across."""
@@ -85,17 +90,30 @@ class RandWarpBatch(RandBatch):
         return batch | {"image": warped[:, :channels], "label": warped[:, channels:]}
 
 
-class RandOpacityBatch(RandBatch):
+class RandPaintBatch(RandBatch):
+    """Base of the transforms that change a share ``prob`` of the samples, and spend no time on the others."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        image, label = batch["image"].clone(), batch["label"].clone()
+        if few := self.few(len(image), self.prob):
+            image[few], label[few] = self.paint(image[few], label[few])
+        return batch | {"image": image, "label": label}
+
+    @abstractmethod
+    def paint(self, image: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]: ...
+
+
+class RandOpacityBatch(RandPaintBatch):
     """Paint opacities into the lungs, from faint ground glass to dense collapse, and label them as infection.
 
     The labels must be lung, then infection.
     """
 
-    def __call__(self, batch: Batch) -> Batch:
-        image, (lung, infection) = batch["image"], batch["label"].split(1, dim=1)
+    def paint(self, image: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        lung, infection = label.split(1, dim=1)
         n, lung_known = len(image), lung.clamp(min=0)
         depth = self.blobs(image.shape, 36, self.uniform(n, -0.3, 1.6))
-        patch = torch.sigmoid(depth * self.uniform(n, 4, 14)) * self.chosen(n, self.prob)
+        patch = torch.sigmoid(depth * self.uniform(n, 4, 14))
         texture = 1 + 0.2 * self.field(image.shape, 3) + 0.2 * self.field(image.shape, 12)
         density = ((0.16 + 1.1 * self.uniform(n, 0, 1) ** 3) * texture).clamp(0, 1)
         # Reaching a pixel past the label leaves no dark rim that would give the lung's edge away.
@@ -103,30 +121,28 @@ class RandOpacityBatch(RandBatch):
         image = image + patch * reach * density * (TISSUE - image).clamp(min=0)
         # A slice without infection labels stays so: positives alone would teach the network to see too much.
         infection = torch.where(infection < 0, infection, torch.maximum(infection, (patch > 0.5) * lung_known))
-        return batch | {"image": image, "label": torch.cat([lung, infection], dim=1)}
+        return image, torch.cat([lung, infection], dim=1)
 
 
-class RandGasBatch(RandBatch):
+class RandGasBatch(RandPaintBatch):
     """Paint pockets of gas into slices with little lung, as bowel that must stay out. The first label must be lung."""
 
-    def __call__(self, batch: Batch) -> Batch:
-        image, lung = batch["image"], batch["label"][:, :1]
-        n = len(image)
-        little_lung = lung.abs().mean(dim=(2, 3), keepdim=True) < 0.3
-        solid = F.avg_pool2d((image > 0.6) * (1 - lung.abs()), 4, ceil_mode=True)
+    def paint(self, image: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        n, lung = len(image), label[:, :1].abs()
+        little_lung = lung.mean(dim=(2, 3), keepdim=True) < 0.3
+        solid = F.avg_pool2d((image > 0.6) * (1 - lung), 4, ceil_mode=True)
         deep = F.interpolate(F.avg_pool2d(solid, 7, 1, 3), image.shape[2:], mode="bilinear")
         depth = self.blobs(image.shape, 24, self.uniform(n, 0.4, 1.6)) - 15 * (1 - deep)
-        gas = torch.sigmoid(12 * depth) * little_lung * self.chosen(n, self.prob)
-        return batch | {"image": torch.lerp(image, AIR + 0.1 * self.uniform(n, 0, 1) ** 3, gas)}
+        gas = torch.sigmoid(12 * depth) * little_lung
+        return torch.lerp(image, AIR + 0.1 * self.uniform(n, 0, 1) ** 3, gas), label
 
 
-class RandLesionFreeBatch(RandBatch):
+class RandLesionFreeBatch(RandPaintBatch):
     """Replace a picture by a magnified corner or edge that holds no lesion, for data sets that have one in each."""
 
-    def __call__(self, batch: Batch) -> Batch:
-        image, label = batch["image"].clone(), batch["label"].clone()
+    def paint(self, image: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         size = image.shape[2:]
-        for index in self.chosen(len(image), self.prob).flatten().nonzero()[:, 0].tolist():
+        for index in range(len(image)):
             for share in (0.7, 0.6, 0.5, 0.5, 0.4, 0.4, 0.3, 0.3, 0.25, 0.2):
                 starts = [round(self.R.choice(3) / 2 * (1 - share) * n) for n in size]
                 rows, columns = (slice(start, start + round(share * n)) for start, n in zip(starts, size, strict=True))
@@ -134,7 +150,7 @@ class RandLesionFreeBatch(RandBatch):
                     image[index] = F.interpolate(image[index, None, :, rows, columns], size, mode="bicubic")[0]
                     label[index] = 0
                     break
-        return batch | {"image": image, "label": label}
+        return image, label
 
 
 class RandColourBatch(RandBatch):
@@ -171,11 +187,18 @@ class RandContrastBatch(RandBatch):
         self.gain, self.shift, self.gamma, self.noise = gain, shift, gamma, noise
 
     def __call__(self, batch: Batch) -> Batch:
-        image = batch["image"]
-        n = len(image)
-        grain = torch.from_numpy(self.R.standard_normal((n, 1, *image.shape[2:]))).float()
-        image = image + grain * self.uniform(n, 0, self.noise) * self.chosen(n, 0.4)
-        detail = image - F.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
-        image = image + detail * self.uniform(n, -0.7, 1.5)
-        image = (image - 0.4) * self.gain ** self.uniform(n, -1, 1) + 0.4 + self.uniform(n, -self.shift, self.shift)
-        return batch | {"image": image.clamp(0, 1) ** (self.gamma ** self.uniform(n, -1, 1))}
+        image = batch["image"].clone()
+        n, noisy = len(image), self.few(len(image), 0.4)
+        generator = torch.Generator().manual_seed(self.R.randint(2**31))
+        grain = torch.randn((len(noisy), 1, *image.shape[2:]), generator=generator)
+        image[noisy] += grain * self.uniform(len(noisy), 0, self.noise)
+        image.lerp_(_blurred(image), self.uniform(n, -1.5, 0.7))
+        image.sub_(0.4).mul_(self.gain ** self.uniform(n, -1, 1)).add_(0.4 + self.uniform(n, -self.shift, self.shift))
+        return batch | {"image": image.clamp_(0, 1).pow_(self.gamma ** self.uniform(n, -1, 1))}
+
+
+def _blurred(image: torch.Tensor) -> torch.Tensor:
+    """The mean of each 3 x 3 neighbourhood. Pooling takes several times as long."""
+    padded = F.pad(image, [1, 1, 1, 1], "replicate")
+    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
