@@ -14,8 +14,8 @@ def sample_of(voxels: np.ndarray, side: int = 256) -> np.ndarray:
 
 def value_range(voxels: np.ndarray) -> tuple[float, float]:
     """The values to show as black and white, unmoved by hot pixels and burned-in text."""
-    sample = sample_of(voxels, 256 if len(voxels) == 1 else 64)
-    low, high = np.percentile(sample, [0.5, 99.5]).tolist()
+    ordered = np.sort(sample_of(voxels, 256 if len(voxels) == 1 else 64), axis=None)  # Faster than `percentile`.
+    low, high = ordered[[len(ordered) // 200, -1 - len(ordered) // 200]].tolist()
     return (low, high) if low < high else (float(voxels.min()), float(voxels.max()))
 
 

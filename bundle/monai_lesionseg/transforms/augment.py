@@ -112,9 +112,9 @@ class RandOpacityBatch(RandPaintBatch):
     def paint(self, image: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         lung, infection = label.split(1, dim=1)
         n, lung_known = len(image), lung.clamp(min=0)
-        depth = self.blobs(image.shape, 36, self.uniform(n, -0.3, 1.6))
+        depth = self.blobs(lung.shape, 36, self.uniform(n, -0.3, 1.6))
         patch = torch.sigmoid(depth * self.uniform(n, 4, 14))
-        texture = 1 + 0.2 * self.field(image.shape, 3) + 0.2 * self.field(image.shape, 12)
+        texture = 1 + 0.2 * self.field(lung.shape, 3) + 0.2 * self.field(lung.shape, 12)
         density = ((0.16 + 1.1 * self.uniform(n, 0, 1) ** 3) * texture).clamp(0, 1)
         # Reaching a pixel past the label leaves no dark rim that would give the lung's edge away.
         reach = F.max_pool2d(lung_known, 3, 1, 1)
@@ -132,7 +132,7 @@ class RandGasBatch(RandPaintBatch):
         little_lung = lung.mean(dim=(2, 3), keepdim=True) < 0.3
         solid = F.avg_pool2d((image > 0.6) * (1 - lung), 4, ceil_mode=True)
         deep = F.interpolate(F.avg_pool2d(solid, 7, 1, 3), image.shape[2:], mode="bilinear")
-        depth = self.blobs(image.shape, 24, self.uniform(n, 0.4, 1.6)) - 15 * (1 - deep)
+        depth = self.blobs(lung.shape, 24, self.uniform(n, 0.4, 1.6)) - 15 * (1 - deep)
         gas = torch.sigmoid(12 * depth) * little_lung
         return torch.lerp(image, AIR + 0.1 * self.uniform(n, 0, 1) ** 3, gas), label
 

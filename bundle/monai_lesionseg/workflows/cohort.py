@@ -103,7 +103,8 @@ class Cohort:
                         **job.masks,
                     }
                 )
-        for item, outcome in zip(items, run_cases(items, stages, self._write), strict=True):
+        are_pictures = all(item["image"].format.endswith("picture") for item in items)
+        for item, outcome in zip(items, run_cases(items, stages, self._write, may_fork=are_pictures), strict=True):
             done[item["case"]] = self._failed(item["job"], outcome) if isinstance(outcome, str) else outcome
 
         shares, is_writer = gather(done)

@@ -1,9 +1,11 @@
 """Run cases through a config's parts, so that reading and writing overlap inference and a bad case fails alone."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ from tqdm import tqdm
 
 from monai_lesionseg.engines.allocator import keep_freed_memory
 from monai_lesionseg.errors import InputError, root_cause
+from monai_lesionseg.workflows.forks import forked, safe_forks
 
 logger = logging.getLogger(__name__)
 
@@ -55,23 +58,38 @@ class _Case:
             self.failure = f"{self.item['image']}: {type(cause).__name__}: {cause}"
 
 
-def run_cases(items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome]) -> Iterator[Outcome | str]:
+def run_cases(
+    items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome], *, may_fork: bool = False
+) -> list[Outcome | str]:
     """For each item, in order, what ``finish`` gives or else why it failed.
 
-    Small cases travel in groups, since a run of the evaluator costs more than a picture does. A large case ends its
-    group, and at most three groups are in memory.
+    Args:
+        may_fork: the cases are small, and ``finish`` changes nothing in memory.
     """
     keep_freed_memory(32)
-    bar = tqdm(total=len(items), unit="case", disable=None if len(items) > 1 else True)
+    run = partial(_overlapped, stages=stages, finish=finish)
+    on_cpu = stages.evaluator is not None and torch.device(stages.evaluator.state.device or "cpu").type == "cpu"
+    count = safe_forks(len(items)) if may_fork and on_cpu else 0
+    with forked(run, items, count) if count else closing(run(items)) as outcomes:
+        return list(tqdm(outcomes, total=len(items), unit="case", disable=None if len(items) > 1 else True))
+
+
+def _overlapped(
+    items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome]
+) -> Generator[Outcome | str, None, None]:
+    """Read one group of cases, and write another, while the network runs on a third.
+
+    Small cases travel in groups, since a run of the evaluator costs more than a picture does. A large case ends its
+    group.
+    """
 
     def write(group: list[_Case]) -> list[Outcome | str]:
         for case in group:
             case.apply(stages.postprocessing)
             case.apply(finish)
-            bar.update()
         return [case.failure or case.data for case in group]
 
-    with bar, ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
         groups = _prepared_groups(items, stages.preprocessing)
         read: Future[list[_Case]] = reader.submit(next, groups, [])
         written: Future[list[Outcome | str]] = writer.submit(write, [])

@@ -82,7 +82,7 @@ def score_cases(items: Sequence[Data], stages: Stages, window: Sequence[float] |
         gallery.add(data)
         return data["score"]
 
-    return Evaluation(items, list(run_cases(items, stages, finish)), gallery)
+    return Evaluation(items, run_cases(items, stages, finish), gallery)
 
 
 class EvaluationFolder(OutputFolder):
