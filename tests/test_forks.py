@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import numpy as np
@@ -51,6 +52,20 @@ def test_workers_give_what_one_process_gives(pictures, tmp_path):
     for case in (case for case in alone if case.status == "ok"):
         own, other = (np.asarray(Image.open(tmp_path / way / case.case / "mask.png")) for way in ("forked", "alone"))
         assert np.mean(own != other) < 1e-3
+
+
+def test_workers_do_not_share_their_place_in_a_zip(pictures, tmp_path):
+    archive = shutil.make_archive(tmp_path / "pictures", "zip", pictures)
+    program = """
+import pathlib, sys
+from monai_lesionseg.io.files import open_archive
+from monai_lesionseg.workflows.forks import forked
+path = pathlib.Path(sys.argv[1])
+own = open_archive(path)
+with forked(lambda items: (open_archive(path) is own for _ in items), range(64), 2) as shared:
+    print(sum(shared), open_archive(path) is own)
+"""
+    assert run("-c", program, archive).stdout.split() == ["0", "True"]
 
 
 def test_a_killed_worker_is_an_error_and_writes_no_summary(pictures, tmp_path):

@@ -66,6 +66,10 @@ def _open_archive(stamp: tuple[str, int, int, int]) -> zipfile.ZipFile:
     return zipfile.ZipFile(stamp[0])
 
 
+forget_archives = _open_archive.cache_clear
+"""For a forked process, which would otherwise share each archive's file position with its siblings."""
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     """Write atomically: ``path`` holds the old content or all of the new, whatever happens."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from monai_lesionseg.io.files import forget_archives
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -46,6 +48,7 @@ def forked(
 
 def _start(run: object, items: object) -> None:
     _inherited.update(run=run, items=items)
+    forget_archives()
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # The parent reports an interruption.
     threading.Thread(target=_end_with_parent, daemon=True).start()
