@@ -19,8 +19,8 @@ CT_FOLDERS = ("ct", "ct-slices", "ct-lungs-only")
 WARP = "augmentation#transforms#0#"
 COARSE = f"grid_size=[128,128] roi_size=[128,128] crop_size=[128,128] {WARP}bend=2"
 STAGES = {
-    ("ct", "msdcanet"): ["epochs=110"],
-    ("ct", "mslunet"): ["epochs=70"],
+    ("ct", "msdcanet"): ["epochs=80"],
+    ("ct", "mslunet"): ["epochs=60"],
     ("cxr", "msdcanet"): ["epochs=64 healthy_weight=2"],
     ("cxr", "mslunet"): [f"epochs=20 healthy_weight=2.2 learning_rate=0.005 {WARP}zoom=1.3"],
     ("breast", "msdcanet"): ["epochs=130 healthy_weight=0.6"],

@@ -163,7 +163,7 @@ def test_export_gives_torchs_logits_for_any_batch(bundle, tmp_path):
     extra, model = {"lesionseg.json": ""}, onnx.load("model.onnx")
     script = torch.jit.load("model.ts", _extra_files=extra)
     for count in (1, 5):
-        image = torch.rand(count, 1, 192, 256)
+        image = torch.rand(count, 3, 224, 320)
         with torch.no_grad():
             expected = shipped(bundle)(image)
             torch.testing.assert_close(script(image), expected, atol=1e-3, rtol=1e-3)
@@ -172,6 +172,7 @@ def test_export_gives_torchs_logits_for_any_batch(bundle, tmp_path):
     facts = json.loads(extra["lesionseg.json"])
     assert facts == json.loads({entry.key: entry.value for entry in model.metadata_props}["lesionseg.json"])
     assert (facts["window"], facts["regions"]) == ([-1250, 250], ["lung", "infection"])
+    assert facts["context_mm"] == 4
     assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
     assert main(["export", "--output", "model.ts"]) == 2
 
@@ -180,7 +181,7 @@ def test_monais_own_exports(bundle, tmp_path):
     options = files(bundle) | {"ckpt_file": str(bundle / "models/model.pt"), "bundle_root": str(bundle)}
     monai.bundle.ckpt_export("network_def", filepath="model.ts", **options)
     monai.bundle.onnx_export("network_def", filepath="model.onnx", **options)
-    image = torch.rand(1, 1, 192, 256)
+    image = torch.rand(1, 3, 224, 320)
     with torch.no_grad():
         expected = shipped(bundle)(image)
         torch.testing.assert_close(torch.jit.load("model.ts")(image), expected, atol=1e-3, rtol=1e-3)

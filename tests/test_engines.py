@@ -7,15 +7,26 @@ import torch
 from monai.transforms import Compose
 from torch import nn
 
-from builders import dice, load
+from builders import dice, load, write_nifti
 from monai_lesionseg import predict
+from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.engines import ConvMuon, PartialDiceBCELoss, SliceBatches, SliceWindowInferer, runtime
 from monai_lesionseg.engines.optimizers import orthogonalize
-from monai_lesionseg.transforms import AdaptToAerationd, DropStrayLungd, RandGasBatch, RandOpacityBatch, RandWarpBatch
+from monai_lesionseg.transforms import (
+    AdaptToAerationd,
+    DropStrayLungd,
+    RandContextBatch,
+    RandGasBatch,
+    RandOpacityBatch,
+    RandWarpBatch,
+    ToWorkingGridd,
+)
 
 
 @pytest.mark.parametrize("network", ["msdcanet", "mslunet"])
-def test_the_tuned_path_gives_the_eager_mask(scan, tmp_path, network):
+def test_the_tuned_path_gives_the_eager_mask(tmp_path, network):
+    phantom = chest_phantom((28, 128, 128))  # In fewer slices, one part at its threshold weighs too much.
+    scan = write_nifti(tmp_path / "scan.nii.gz", phantom.hu, phantom.grid)
     masks = {
         r: load(predict(scan, tmp_path / r, network=network, runtime=r)[0].mask_path) for r in ("torch", "auto", "f32")
     }
@@ -116,6 +127,29 @@ def test_painted_opacities_are_labelled_and_painted_gas_is_not_in_lung(phantom):
     assert not batch["label"][:, 0][gas].any()
 
 
+@pytest.mark.parametrize(
+    ("step_mm", "below", "above"),
+    [
+        (10, [0, 0, 1, 2, 3], [1, 2, 3, 4, 4]),
+        (2, [0, 0, 0, 1, 2], [2, 3, 4, 4, 4]),
+        (1e-9, [0] * 5, [4] * 5),
+        (1, [0], [0]),
+    ],
+)
+def test_a_slice_comes_with_its_neighbours_at_a_distance_in_mm(step_mm, below, above):
+    voxels = np.arange(len(below), dtype=np.int16)[:, None, None] + np.zeros((6, 7), np.int16)
+    scan = SimpleNamespace(voxels=voxels, grid=SimpleNamespace(spacing=[step_mm, 1, 1]))
+    image = ToWorkingGridd((3, 4), (0, 8), crop_to_body=False, channels=3, context_mm=4)({"scan": scan})["image"]
+    assert image.shape[2:] == (3, 4)
+    assert (8 * image[:, :, 1, 2]).tolist() == [below, list(range(len(below))), above]
+
+
+def test_training_swaps_or_drops_the_neighbours_and_keeps_the_slice():
+    batch = {"image": torch.arange(3.0).view(1, 3, 1, 1).repeat(50, 1, 1, 1)}
+    changed = RandContextBatch(prob=0.3).set_random_state(0)(batch)["image"].flatten(1).tolist()
+    assert set(map(tuple, changed)) == {(0, 1, 2), (2, 1, 0), (1, 1, 1)}
+
+
 def test_batches_depend_on_the_step_alone_and_balance_patients():
     def volume(value, slices):
         tensor = torch.full((1, slices, 4, 4), value)
@@ -134,6 +168,14 @@ def test_stray_specks_go_and_a_shrunken_lung_stays():
     lung = DropStrayLungd()({"pred": logits.clone()})["pred"][0] > 0
     assert not lung[:2].any()
     assert torch.equal(lung[2:], logits[0, 2:] > 0)
+
+
+@pytest.mark.parametrize("touch", [True, False])
+def test_gas_goes_whether_or_not_the_lungs_touch(touch):
+    logits = -torch.ones(2, 14, 20, 44)
+    logits[0, 4:, :, :20] = logits[0, 4:, :, 24:] = logits[0, :2, :6, :10] = 1  # The gas is 3% of one lung.
+    logits[0, 9, 0, 20:24] = 1 if touch else -1
+    assert DropStrayLungd()({"pred": logits})["pred"][0, :2].max() < 0
 
 
 @pytest.mark.parametrize(

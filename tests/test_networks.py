@@ -162,7 +162,7 @@ def test_cost_is_as_documented(kind, options, millions, gmacs):
         (MSLUnet, {"features": (8, 8)}, "one fewer"),
         (MSDCANet, {"features": "XL"}, "'XL'"),
         (MSDCANet, {"mlp_levels": (5,)}, "between 1 and 4"),
-        (MSDCANet, {"stem": (8, 8)}, "patch_size of 4, got 1"),
+        (MSDCANet, {"stem": (8, 8), "patch_size": 3}, "divides 4, got 3"),
     ],
 )
 def test_bad_arguments_are_quoted(kind, options, message):

@@ -113,12 +113,12 @@ def test_pictures_that_are_no_ct_are_refused(tmp_path):
     assert all(cause in message for cause, message in zip(["radiograph?", "colour", "blank"], messages, strict=True))
 
 
-def test_one_dicom_slice_has_a_ratio_and_no_volumes(phantom, clean, tmp_path):
+def test_one_dicom_slice_has_a_ratio_and_no_volumes(phantom, tmp_path):
     (result,) = predict(
         write_series(tmp_path / "one", ct_slices(phantom.hu[5:6], phantom.grid.spacing)), tmp_path / "out"
     )
     assert load(result.mask_path).shape == (144, 128, 1)
-    assert result.infection_ratio == pytest.approx((axial(clean)[5] == 3).sum() / (axial(clean)[5] > 0).sum(), abs=0.01)
+    assert result.infection_ratio == pytest.approx((phantom.mask[5] == 3).sum() / (phantom.mask[5] > 0).sum(), abs=0.01)
     assert result.lung_ml is result.report["left"]["infection_ml"] is result.report["severity_score"] is None
 
 

@@ -32,14 +32,14 @@ def trained(dataset, tmp_path_factory):
     output, shipped = tmp_path_factory.mktemp("run"), (ROOT / "models/model.pt").read_bytes()
     options = TINY | {
         "dataset_dir": dataset,
-        "epochs": 30,
+        "epochs": 60,
         "output_dir": output,
         "network_def#features": "S",
         "network_def#patch_size": 1,
     }
     done = run(*TRAINING, "--config_file", "configs/train.json", *flags(options), cwd=ROOT)
     assert done.returncode == 0, done.stderr
-    assert "Epoch 30 of 30" in done.stderr
+    assert "Epoch 60 of 60" in done.stderr
     assert (ROOT / "models/model.pt").read_bytes() == shipped
     return output
 
@@ -57,7 +57,7 @@ def test_a_run_records_itself(trained):
     facts = record(trained)
     assert (facts["config"]["seed"], facts["config"]["epochs"], facts["versions"]["torch"]) == (
         0,
-        30,
+        60,
         torch.__version__,
     )
     assert [[item["case"] for item in facts[split]] for split in ("train", "val")] == [["c0", "c1"], ["c2"]]

@@ -57,8 +57,8 @@ class MSDCANet(nn.Module):
         attention_gate: gate the skip connections of the levels without a tokenized MLP.
         patch_size: fold patches of this many pixels a side into channels at the input, and unfold them at
             the output. 1 is the paper's network; 2 keeps every pixel at a quarter of the cost.
-        stem: the widths of convolutions of stride 2 that shrink the input instead of folding it, one for each
-            halving in ``patch_size``. They pass on more of a picture's texture.
+        stem: the widths of convolutions of stride 2 that shrink the input instead of folding it, and pass on
+            more of its texture. One is used for each halving in ``patch_size``.
 
     Example:
         >>> MSDCANet(in_channels=1, out_channels=2, features="S")(torch.zeros(2, 1, 50, 70)).shape
@@ -90,8 +90,9 @@ class MSDCANet(nn.Module):
             raise ValueError(f"strides must be four numbers, got {strides!r}.")
         if not set(mlp_levels) <= {1, 2, 3, 4}:
             raise ValueError(f"mlp_levels must lie between 1 and 4, got {mlp_levels!r}.")
-        if stem and 2 ** len(stem) != patch_size:
-            raise ValueError(f"the stem {stem!r} needs a patch_size of {2 ** len(stem)}, got {patch_size}.")
+        if stem and 2 ** len(stem) % patch_size:
+            raise ValueError(f"the stem {stem!r} needs a patch_size that divides {2 ** len(stem)}, got {patch_size}.")
+        stem = stem[: int(math.log2(patch_size))]
 
         def block(level: int, inputs: int, outputs: int) -> nn.Module:
             if level in mlp_levels:

@@ -84,8 +84,9 @@ def explain(
         for level, layer, heat in zip(LEVELS, layers, heats, strict=True)
     ]
     note = f"area_share: how much of the picture is predicted as {region}. heat_share: how much of the heat lies there."
+    shown = plane[1:2] if resolve(parser, "to_grid").context_mm else plane
     return folder.write(
-        Study(rows, [note]), _plot(plane.cpu().numpy(), inside.numpy(), [heat.numpy() for heat in heats], region)
+        Study(rows, [note]), _plot(shown.cpu().numpy(), inside.numpy(), [heat.numpy() for heat in heats], region)
     )
 
 

@@ -2,6 +2,7 @@
 
 from monai_lesionseg.transforms.augment import (
     RandColourBatch,
+    RandContextBatch,
     RandContrastBatch,
     RandGasBatch,
     RandLesionFreeBatch,
@@ -40,6 +41,7 @@ __all__ = [
     "MeasureLabelsd",
     "MeasureRadiographd",
     "RandColourBatch",
+    "RandContextBatch",
     "RandContrastBatch",
     "RandGasBatch",
     "RandLesionFreeBatch",

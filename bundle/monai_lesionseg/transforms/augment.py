@@ -130,11 +130,23 @@ class RandGasBatch(RandPaintBatch):
     def paint(self, image: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         n, lung = len(image), label[:, :1].abs()
         little_lung = lung.mean(dim=(2, 3), keepdim=True) < 0.3
-        solid = F.avg_pool2d((image > 0.6) * (1 - lung), 4, ceil_mode=True)
+        solid = F.avg_pool2d((image.mean(dim=1, keepdim=True) > 0.6) * (1 - lung), 4, ceil_mode=True)
         deep = F.interpolate(F.avg_pool2d(solid, 7, 1, 3), image.shape[2:], mode="bilinear")
+        # The walls are ragged on purpose. With smooth ones, the network learns to drop lung that has few vessels.
         depth = self.blobs(lung.shape, 24, self.uniform(n, 0.4, 1.6)) - 15 * (1 - deep)
         gas = torch.sigmoid(12 * depth) * little_lung
         return torch.lerp(image, AIR + 0.1 * self.uniform(n, 0, 1) ** 3, gas), label
+
+
+class RandContextBatch(RandBatch):
+    """Swap the slices below and above, and with ``prob`` put the slice itself in their place, as a lone slice has."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        image = batch["image"].clone()
+        swapped, lone = self.few(len(image), 0.5), self.few(len(image), self.prob)
+        image[swapped] = image[swapped].flip(1)
+        image[lone] = image[lone, image.shape[1] // 2][:, None]
+        return batch | {"image": image}
 
 
 class RandLesionFreeBatch(RandPaintBatch):
@@ -190,7 +202,7 @@ class RandContrastBatch(RandBatch):
         image = batch["image"].clone()
         n, noisy = len(image), self.few(len(image), 0.4)
         generator = torch.Generator().manual_seed(self.R.randint(2**31))
-        grain = torch.randn((len(noisy), 1, *image.shape[2:]), generator=generator)
+        grain = torch.randn((len(noisy), *image.shape[1:]), generator=generator)
         image[noisy] += grain * self.uniform(len(noisy), 0, self.noise)
         image.lerp_(_blurred(image), self.uniform(n, -1.5, 0.7))
         image.sub_(0.4).mul_(self.gain ** self.uniform(n, -1, 1)).add_(0.4 + self.uniform(n, -self.shift, self.shift))

@@ -22,10 +22,10 @@ _MIN_LUNG_SHARE = 0.025  # Of the body's box, in the slice with the most lung.
 
 
 class DropStrayLungd(Transform):
-    """Clear the first channel of ``pred`` in parts far smaller than the largest: bowel gas, or air in a pillow.
+    """Clear the first channel of ``pred`` in its small parts: bowel gas, or air in a pillow.
 
     Args:
-        min_share: the smallest part to keep, relative to the largest. A collapsed lung is well above the default.
+        min_share: the smallest part to keep, as a share of all lung. A collapsed lung is well above the default.
     """
 
     def __init__(self, min_share: float = 0.02) -> None:
@@ -44,8 +44,8 @@ class DropStrayLungd(Transform):
 class SmoothInfectiond(Transform):
     """Blend the second channel of ``pred`` along the body axis.
 
-    The network sees one slice at a time. A lesion continues in the next slices, and a vessel, a fissure or the
-    diaphragm's dome that is cut at a flat angle does not.
+    The network sees only a slice and two neighbours. A lesion continues in the next slices, and a vessel, a fissure or
+    the diaphragm's dome that is cut at a flat angle does not.
 
     Args:
         sigma_mm: the width of the Gaussian.
@@ -73,8 +73,8 @@ class SmoothInfectiond(Transform):
 class AdaptToAerationd(Transform):
     """Shift the second channel of ``pred`` by how dark the scan's healthy lung is, and clear its weak parts.
 
-    Ground glass is opacity relative to the patient's own lung, which is darker after a deep breath. The network goes
-    by absolute density, so it sees too little in dark lungs and too much in bright ones. A picture has no true HU.
+    Ground glass is opacity relative to the patient's own lung, which is darker after a deep breath. Against the
+    labels, the network sees too little in dark lungs and too much in bright ones. A picture has no true HU.
 
     Args:
         usual_hu: the median density of healthy lung that needs no shift.

@@ -36,6 +36,17 @@ def _resample(volume: np.ndarray, size: Sequence[int], window: Sequence[float]) 
     return result
 
 
+def _with_neighbours(grey: torch.Tensor, distance: int) -> torch.Tensor:
+    """Three channels, as views of one array: the slice ``distance`` below, the slice, and the one above.
+
+    The first and last slices stand in for those beyond them.
+    """
+    count = len(grey)
+    distance = min(distance, count)
+    padded = grey[torch.arange(-distance, count + distance).clamp(0, count - 1)]
+    return padded.unfold(0, count, distance).permute(0, 3, 1, 2)
+
+
 class ToWorkingGridd(Transform):
     """Resample each slice of ``scan`` into ``image``, ``(channels, slices, rows, columns)`` in 0..1.
 
@@ -45,6 +56,7 @@ class ToWorkingGridd(Transform):
         crop_to_body: the grid spans the body instead of the field of view, so that anatomy has the same size
             whatever the scanner, the patient, or the spacing that a file claims.
         channels: the network's input channels. A grey image fills them all.
+        context_mm: with three channels, the first and last are instead the slices about this far below and above.
         tile: keep the scan's own resolution even though the weights have a working grid.
     """
 
@@ -55,9 +67,11 @@ class ToWorkingGridd(Transform):
         *,
         crop_to_body: bool,
         channels: int = 1,
+        context_mm: float = 0,
         tile: bool = False,
     ) -> None:
         self.size, self.window, self.crop_to_body, self.channels, self.tile = size, window, crop_to_body, channels, tile
+        self.context_mm = context_mm if channels == 3 else 0
 
     def __call__(self, data: Data) -> Data:
         scan, voxels = data["scan"], data["scan"].voxels
@@ -70,7 +84,9 @@ class ToWorkingGridd(Transform):
         if self.tile and self.size and tuple(self.size) != image.shape[2:]:
             doubt = "It was tiled at its own resolution, but the weights were trained on images resized to {} x {}."
             scan = replace(scan, warnings=(*scan.warnings, f"{doubt.format(*self.size)} Do not trust the figures."))
-        if len(image) != self.channels:
+        if self.context_mm:
+            image = _with_neighbours(image[0], max(1, round(self.context_mm / scan.grid.spacing[0])))
+        elif len(image) != self.channels:
             image = image.mean(dim=0, keepdim=True).expand(self.channels, -1, -1, -1)
         return data | {"scan": scan, "image": image, "box": (rows, columns)}
 

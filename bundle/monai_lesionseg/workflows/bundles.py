@@ -59,6 +59,8 @@ def write_shipped_bundle(output: PathLike, task: str | None = None, network: str
 def _metadata(metadata: dict[str, Any], parser: ConfigParser) -> dict[str, Any]:
     labels, regions, channels, size = map(parser.get_parsed_content, ("labels", "regions", "channels", "roi_size"))
     image, pred = metadata["network_data_format"]["inputs"]["image"], metadata["network_data_format"]["outputs"]["pred"]
+    has_context = parser.get_parsed_content("to_grid").context_mm
+    inputs = ["slice below", "image", "slice above"] if has_context else ["image"] * channels
     names = {"0": "background", **labels}
     metadata["task"] = metadata["description"] = (
         f"Segmentation of {', '.join(labels.values())} in a {parser['subject']}"
@@ -67,7 +69,7 @@ def _metadata(metadata: dict[str, Any], parser: ConfigParser) -> dict[str, Any]:
         "modality": parser["modalities"][0],
         "num_channels": channels,
         "spatial_shape": size,
-        "channel_def": {str(n): "image" for n in range(channels)},
+        "channel_def": {str(n): name for n, name in enumerate(inputs)},
     }
     pred |= {"num_channels": len(regions), "spatial_shape": size, "channel_def": names, "logits": list(regions)}
     return metadata | {"network": parser["network_def#_target_"], _MARK: "lesionseg"}

@@ -36,7 +36,8 @@ def export(
     facts = {
         key: resolve(parser, key) for key in ("modalities", "channels", "roi_size", "grid_size", "window", "nested")
     }
-    facts |= {"regions": list(resolve(parser, "regions")), "crop_to_body": resolve(parser, "to_grid").crop_to_body}
+    facts |= {key: getattr(resolve(parser, "to_grid"), key) for key in ("crop_to_body", "context_mm")}
+    facts |= {"regions": list(resolve(parser, "regions"))}
     facts |= {"weights_sha256": sha256_of(resolve(parser, "weights")), "version": __version__}
     metadata = json.dumps(facts | _instructions(facts), indent=1)
 
@@ -64,11 +65,17 @@ def _instructions(facts: dict[str, Any]) -> dict[str, str]:
     )
     window = "{} to {}".format(*facts["window"]) if facts["window"] else "the image's 0.5th to 99.5th percentile"
     crop = "Crop all slices to the box around the body. " if facts["crop_to_body"] else ""
+    channels = "A grey image fills every channel. "
+    if facts["context_mm"]:
+        channels = (
+            f"The channels are the slices n below, at and n above each slice, where n is {facts['context_mm']} mm over "
+            "the step between slices, rounded, and at least 1. The first and last slices stand in for those beyond. "
+        )
     rule = "its logit and all earlier ones are above 0" if facts["nested"] else "its logit is the highest and above 0"
     return {
         "preprocessing": (
             f"{take}{crop}Clip the values (HU for a CT) to {window}, and scale that range to 0..1. {resize}{tile}"
-            "The input is float32 (batch, channels, rows, columns)."
+            f"{channels}The input is float32 (batch, channels, rows, columns)."
         ),
         "postprocessing": f"Resize the logits back, bilinear. A pixel belongs to one of the regions where {rule}.",
     }
