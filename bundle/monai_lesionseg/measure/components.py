@@ -7,7 +7,7 @@ from monai_lesionseg.measure.boxes import bounding_box
 
 
 def stray_parts(mask: np.ndarray, min_share: float) -> np.ndarray:
-    """The parts of a bool volume that are smaller than ``min_share`` of the whole, or in a plane of its largest part."""
+    """The parts of a bool volume under ``min_share`` of the whole. In one plane, the share is of its largest part."""
     parts, count = cc3d.connected_components(mask, connectivity=26, return_N=True)
     sizes = cc3d.statistics(parts)["voxel_counts"][: count + 1]
     sizes[0] = 0
