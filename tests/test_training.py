@@ -66,7 +66,7 @@ def test_a_run_records_itself(trained):
         events = EventAccumulator(str(file)).Reload()
         for tag, values in (("train_loss", losses), ("val_lung_dice", dices)):
             values += [event.value for event in events.Scalars(tag)] if tag in events.Tags()["scalars"] else []
-    assert len(losses) == 90
+    assert len(losses) == 180
     assert np.mean(losses[-10:]) < 0.7 * np.mean(losses[:10])
     assert dices[-1] == pytest.approx(facts["metrics"]["val_lung_dice"])
 
