@@ -158,22 +158,26 @@ def test_under_monai_label_a_bundle_trains_once_and_keeps_its_original(bundles, 
 
 
 def test_export_gives_torchs_logits_for_any_batch(bundle, tmp_path):
-    for name in ("model.onnx", "model.ts"):
+    for name in ("model.onnx", "model.pt2", "model.ts"):
         assert main(["export", "--bundle", str(bundle), "--output", name]) == 0
     extra, model = {"lesionseg.json": ""}, onnx.load("model.onnx")
     script = torch.jit.load("model.ts", _extra_files=extra)
+    beside = {"lesionseg.json": ""}
+    program = torch.export.load("model.pt2", extra_files=beside).module()
     for count in (1, 5):
         image = torch.rand(count, 3, 224, 320)
         with torch.no_grad():
             expected = shipped(bundle)(image)
             torch.testing.assert_close(script(image), expected, atol=1e-3, rtol=1e-3)
+            torch.testing.assert_close(program(image), expected, atol=1e-3, rtol=1e-3)
         torch.testing.assert_close(run_onnx(model.SerializeToString(), image), expected, atol=2e-3, rtol=1e-3)
     onnx.checker.check_model(model, full_check=True)
     facts = json.loads(extra["lesionseg.json"])
     assert facts == json.loads({entry.key: entry.value for entry in model.metadata_props}["lesionseg.json"])
     assert (facts["window"], facts["regions"]) == ([-1250, 250], ["lung", "infection"])
     assert facts["context_mm"] == 4
-    assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
+    assert json.loads(beside["lesionseg.json"]) == facts
+    assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes() + (tmp_path / "model.pt2").read_bytes()
     assert main(["export", "--output", "model.ts"]) == 2
 
 

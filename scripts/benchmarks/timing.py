@@ -8,10 +8,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 
-Key = TypeVar("Key", bound=Hashable)
-Row = dict[str, object]
+type Row = dict[str, object]
 
 # A child starts with its parent's peak memory, so a small process in between does the measuring.
 _METER = (
@@ -49,7 +48,7 @@ def run(command: Sequence[object], output: str = "out") -> Usage:
     return Usage(seconds, int(done.stdout) / (2**30 if sys.platform == "darwin" else 2**20))
 
 
-def race(commands: Mapping[Key, Sequence[object]], repeats: int) -> dict[Key, Usage]:
+def race[Key: Hashable](commands: Mapping[Key, Sequence[object]], repeats: int) -> dict[Key, Usage]:
     """Median times and the highest peaks. The commands take turns, so that a slow minute hits all alike."""
     rounds = [{key: run(command) for key, command in commands.items()} for _ in range(repeats)]
     return {

@@ -67,7 +67,7 @@ def build_parser() -> Parser:
     _add_training(evaluate)
 
     _add_model(command("bundle", "write a complete MONAI bundle with shipped weights", "an empty folder"), own=False)
-    _add_model(command("export", "export a network", "a file that ends in .onnx, or in .ts for TorchScript"))
+    _add_model(command("export", "export a network", "a file that ends in .onnx, .pt2, or .ts for TorchScript"))
 
     compare = command("compare", "test evaluated models against the first", _STUDY_OUTPUT)
     compare.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="evaluate's output, or a folder of repeats")

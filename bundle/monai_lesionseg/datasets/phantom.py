@@ -9,7 +9,7 @@ from scipy import ndimage
 from monai_lesionseg.io.grid import LPS_TO_RAS, Grid
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT
 
-Point = Sequence[float]
+type Point = Sequence[float]
 
 EXTENT_MM = (280, 350, 350)
 LESIONS = (

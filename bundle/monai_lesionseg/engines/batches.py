@@ -1,8 +1,10 @@
 """Batches for the trainer and the evaluator."""
 
 import math
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,15 +63,16 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         distributed = torch.distributed.is_initialized()
         self.rank, ranks = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if distributed else (0, 1)
 
-        self.slices = [(volume, z) for volume in self.volumes for z in range(volume["image"].shape[1])]
-        patients = Counter(volume["patient"] for volume, _ in self.slices)
+        self.slices = [(n, z) for n, volume in enumerate(self.volumes) for z in range(volume["image"].shape[1])]
+        slices = [(self.volumes[n], z) for n, z in self.slices]
+        patients = Counter(volume["patient"] for volume, _ in slices)
         weights = np.array(
             [
                 volume["weight"]
                 * patients[volume["patient"]] ** -patient_balance
                 * (partial_weight if volume["label"][:, z, 0, 0].min() < 0 else 1)
                 * (healthy_weight if volume["label"][-1, z].max() == 0 else 1)
-                for volume, z in self.slices
+                for volume, z in slices
             ]
         )
         self.chances = weights / weights.sum()
@@ -78,14 +81,27 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         """The steps that iterating gives. Their end is the end of the run."""
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
-        return iter(DataLoader(self, batch_size=None, sampler=self.steps, num_workers=self.workers))
+        if not self.workers:
+            yield from map(self.__getitem__, self.steps)
+            return
+        # Workers map all volumes from one file. Sent to them directly, each tensor would need a file descriptor.
+        with tempfile.TemporaryDirectory(prefix="lesionseg-") as folder:
+            self.shared = Path(folder) / "volumes.pt"
+            torch.save(self.volumes, self.shared)
+            yield from DataLoader(self, batch_size=None, sampler=self.steps, num_workers=self.workers)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"volumes": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, volumes=torch.load(state["shared"], mmap=True, weights_only=True))
 
     def __getitem__(self, step: int) -> dict[str, torch.Tensor]:
         random = np.random.default_rng([self.seed, self.rank, step])
         drawn = [self.slices[index] for index in random.choice(len(self.slices), self.batch_size, p=self.chances)]
         batch = {key: torch.zeros(len(drawn), len(self.volumes[0][key]), *self.roi_size) for key in ("image", "label")}
-        for index, (volume, z) in enumerate(drawn):
-            self._fill({key: planes[index] for key, planes in batch.items()}, volume, z, random)
+        for index, (n, z) in enumerate(drawn):
+            self._fill({key: planes[index] for key, planes in batch.items()}, self.volumes[n], z, random)
         whole = step >= (1 - _WHOLE_SLICE_SHARE) * self.steps.stop
         batch["size"] = torch.tensor(batch["image"].shape[2:] if whole else self.crop_size)
         self.augmentation.set_random_state(int(random.integers(2**31)))

@@ -4,12 +4,9 @@ import atexit
 import datetime
 import os
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 from torch import distributed
-
-Item = TypeVar("Item")
 
 
 def is_torchrun() -> bool:
@@ -34,7 +31,7 @@ def _leave_processes() -> None:
         distributed.destroy_process_group()
 
 
-def own_share(work: Sequence[Item]) -> Sequence[Item]:
+def own_share[Item](work: Sequence[Item]) -> Sequence[Item]:
     """This process's part of the work, which is all of it outside ``torchrun``."""
     if not is_torchrun():
         return work
@@ -42,7 +39,7 @@ def own_share(work: Sequence[Item]) -> Sequence[Item]:
     return work[distributed.get_rank() :: distributed.get_world_size()]
 
 
-def gather(part: Item) -> tuple[list[Item], bool]:
+def gather[Item](part: Item) -> tuple[list[Item], bool]:
     """Every process's part, and whether this process is the one that writes."""
     if not distributed.is_initialized():
         return [part], True

@@ -8,7 +8,6 @@ import os
 import sys
 import tempfile
 import threading
-import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -95,10 +94,8 @@ def _converted(network: nn.Module, shape: Sequence[int], cached: Path) -> tuple[
     with contextlib.suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(cached) as archive:
         return archive.read(_ENTRY[0]), archive.read(_ENTRY[1])
 
-    ov, example = _openvino(), torch.zeros(1, *shape)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The tracer warns that sizes become constants, which is the purpose.
-        model = ov.convert_model(torch.jit.trace(network, example, check_trace=False), input=[list(example.shape)])
+    ov = _openvino()
+    model = ov.convert_model(torch.export.export(network, (torch.zeros(1, *shape),)), input=[[1, *shape]])
     with tempfile.TemporaryDirectory() as folder:
         ov.save_model(model, Path(folder) / _ENTRY[0], compress_to_fp16=False)
         graph, weights = ((Path(folder) / name).read_bytes() for name in _ENTRY)

@@ -12,8 +12,8 @@ from typing import IO
 
 from monai_lesionseg.errors import InputError, reading
 
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Sequence[PathLike]
+type PathLike = str | os.PathLike[str]
+type Paths = PathLike | Sequence[PathLike]
 
 MAX_MEMBER_BYTES = 8 * 2**30
 PARTIAL_PATTERN = ".lesionseg-*.partial"

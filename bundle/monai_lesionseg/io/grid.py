@@ -36,7 +36,7 @@ class Grid:
     unit: str | None = "mm"
 
     @classmethod
-    def checked(cls, name: object, shape: Sequence[int], affine: np.ndarray, unit: str | None = "mm") -> "Grid":
+    def checked(cls, name: object, shape: Sequence[int], affine: np.ndarray, unit: str | None = "mm") -> Grid:
         """Make a grid from a header, refusing it before any voxel is allocated."""
         sides = tuple(int(n) for n in shape)
         described = " x ".join(map(str, sides))
@@ -103,7 +103,7 @@ class Grid:
             return None
         return float(abs(np.linalg.det(self.axial_affine[:3, :3]))) / 1000
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         """Whether both put their voxels in the same places, to a tenth of a voxel, in any order of axes."""
         if self.axial_shape != other.axial_shape:
             return False

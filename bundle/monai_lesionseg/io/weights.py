@@ -11,7 +11,7 @@ from torch import nn
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import PathLike, write_bytes
 
-State = Mapping[str, torch.Tensor]
+type State = Mapping[str, torch.Tensor]
 
 
 def read_weights(path: PathLike) -> State:

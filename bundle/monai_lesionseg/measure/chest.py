@@ -97,7 +97,7 @@ def measure_chest(
             return Side(**vars(figures(whole, None)), upper=None, middle=None, lower=None)
         thirds = _thirds(by_slice)
         scores = [score(_quotient(tally[1], tally[0]) or 0, ZONE_SCORE_STEPS) for tally in thirds]
-        lower, middle, upper = map(figures, thirds, scores)
+        lower, middle, upper = map(figures, thirds, scores, strict=False)
         return Side(**vars(figures(whole, sum(scores))), upper=upper, middle=middle, lower=lower)
 
     tallies = _tally(hu, mask, boundary, MIN_LESION_PIXELS if voxel_ml is None else MIN_LESION_ML / voxel_ml)

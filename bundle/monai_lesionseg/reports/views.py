@@ -24,7 +24,7 @@ class View:
     @classmethod
     def of(
         cls, values: np.ndarray, mask: np.ndarray, spacing: Sequence[float], window: Sequence[float], side: int = SIDE
-    ) -> "View":
+    ) -> View:
         """Draw one plane in its true proportions."""
         extent = np.multiply(mask.shape, spacing)[::-1]
         width, height = np.maximum(1, np.rint(extent * side / extent.max())).astype(int).tolist()

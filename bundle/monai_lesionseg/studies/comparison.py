@@ -27,7 +27,7 @@ class Run:
     summary: dict[str, Any]
 
     @classmethod
-    def read(cls, folder: Path) -> "Run":
+    def read(cls, folder: Path) -> Run:
         rows = read_table(folder / "cases.csv", ["case", "patient", "status"])
         if failed := [row["case"] for row in rows if row["status"] != "ok"]:
             raise InputError(f"{folder}: the case {failed[0]} failed. Repair or remove it, and evaluate again.")

@@ -12,7 +12,7 @@ import torch
 from monai.transforms import RandomizableTransform
 from torch.nn import functional as F
 
-Batch = dict[str, torch.Tensor]
+type Batch = dict[str, torch.Tensor]
 
 # Grey levels in the window of -1250..250 HU.
 AIR, TISSUE = 0.17, 0.85

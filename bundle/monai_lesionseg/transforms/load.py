@@ -22,7 +22,7 @@ from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.readers import read_image, read_mask
 from monai_lesionseg.io.weights import read_fitting_weights, sha256_of
 
-Data = dict[str, Any]
+type Data = dict[str, Any]
 
 
 class CheckWeightsd(Transform):

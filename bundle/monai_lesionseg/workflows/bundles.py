@@ -20,7 +20,7 @@ def is_generated(folder: Path) -> bool:
     """Whether a folder is a bundle that this module wrote, as opposed to the root bundle or anything else."""
     try:
         return json.loads((folder / "configs/metadata.json").read_bytes()).get(_MARK) == "lesionseg"
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

@@ -56,7 +56,7 @@ class Bundle:
         bundle: PathLike | None = None,
         *,
         trained: bool = True,
-    ) -> "Bundle":
+    ) -> Bundle:
         """A user's own bundle, or else a shipped pair of task and network, whose weights are needed if ``trained``."""
         if bundle is not None:
             if task or network:
@@ -81,7 +81,7 @@ class Bundle:
         overlays = f"configs/tasks/{task}.json", f"configs/networks/{network or DEFAULT_NETWORKS[task]}.json"
         return cls(ROOT, tuple(ROOT / name for name in overlays if (ROOT / name).exists()))
 
-    def under(self, *names: str) -> "Bundle":
+    def under(self, *names: str) -> Bundle:
         """The bundle under further overlays from the root's configs."""
         return replace(self, overlays=(*self.overlays, *(ROOT / "configs" / name for name in names)))
 

@@ -17,18 +17,21 @@ from monai_lesionseg.io.weights import sha256_of
 from monai_lesionseg.workflows.configs import Bundle, resolve
 
 _TOLERANCE = 0.002  # In probability.
+_FREE_BATCH = ({0: torch.export.Dim("batch")},)
 
 
 def export(
     output: PathLike, *, task: str | None = None, network: str | None = None, bundle: PathLike | None = None
 ) -> Path:
-    """Write ONNX (``.onnx``) or TorchScript (``.ts``) with a free batch size, after checking it against torch.
+    """Write the network with a free batch size, after checking the file against torch.
 
+    The name chooses the format: ``.onnx``, ``.pt2`` for ``torch.export``, or ``.ts`` for TorchScript.
     The file's metadata ``lesionseg.json`` states how to make the input and read the output.
     """
     path = Path(output)
-    if path.suffix not in (".onnx", ".ts"):
-        raise InputError(f"{path}: end the name in .onnx, or in .ts for TorchScript.")
+    encoders = {".onnx": _to_onnx, ".pt2": _to_exported_program, ".ts": _to_torchscript}
+    if path.suffix not in encoders:
+        raise InputError(f"{path}: end the name in .onnx, in .pt2 for torch.export, or in .ts for TorchScript.")
     if path.exists():
         raise InputError(f"{path}: it exists. Remove it, or choose another name.")
     parser = Bundle.choose(task, network, bundle).open("inference.json", device="cpu")
@@ -44,7 +47,7 @@ def export(
     probe = torch.rand(3, facts["channels"], *facts["roi_size"], generator=torch.Generator().manual_seed(0))
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The exporters warn of their own internals; the check below decides.
-        content, logits = (_to_onnx if path.suffix == ".onnx" else _to_torchscript)(net, probe, metadata)
+        content, logits = encoders[path.suffix](net, probe, metadata)
         difference = float((logits.sigmoid() - net(probe).sigmoid()).abs().max())
     if not difference < _TOLERANCE:
         raise InputError(
@@ -81,6 +84,14 @@ def _instructions(facts: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def _to_exported_program(network: nn.Module, probe: torch.Tensor, metadata: str) -> tuple[bytes, torch.Tensor]:
+    program, buffer = torch.export.export(network, (probe[:2].clone(),), dynamic_shapes=_FREE_BATCH), io.BytesIO()
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # It holds the paths of this machine.
+    torch.export.save(program, buffer, extra_files={"lesionseg.json": metadata})
+    return buffer.getvalue(), torch.export.load(io.BytesIO(buffer.getvalue())).module()(probe)
+
+
 def _to_torchscript(network: nn.Module, probe: torch.Tensor, metadata: str) -> tuple[bytes, torch.Tensor]:
     buffer = io.BytesIO()
     torch.jit.save(torch.jit.script(network), buffer, _extra_files={"lesionseg.json": metadata})
@@ -92,9 +103,8 @@ def _to_onnx(network: nn.Module, probe: torch.Tensor, metadata: str) -> tuple[by
         import onnxscript  # noqa: F401
     except ModuleNotFoundError as error:
         raise InputError('ONNX export needs onnxscript. Install lesionseg with pip install ".[onnx]".') from error
-    batch = {0: torch.export.Dim("batch")}
     program: Any = torch.onnx.export(
-        network, (probe[:2],), input_names=["image"], output_names=["logits"], dynamic_shapes=(batch,), verbose=False
+        network, (probe[:2],), input_names=["image"], output_names=["logits"], dynamic_shapes=_FREE_BATCH, verbose=False
     )
     model = program.model_proto
     for node in model.graph.node:

@@ -10,14 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from monai_lesionseg.io.files import forget_archives
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 _CHUNK = 32
 _inherited: dict[str, Any] = {}
@@ -33,7 +30,7 @@ def safe_forks(cases: int) -> int:
 
 
 @contextmanager
-def forked(
+def forked[Item, Outcome](
     run: Callable[[Sequence[Item]], Iterator[Outcome]], items: Sequence[Item], count: int
 ) -> Iterator[Iterator[Outcome]]:
     """What ``run`` gives for all the items, in order, from ``count`` processes with a core each."""

@@ -24,7 +24,7 @@ class OutputFolder:
             ledger = json.loads(self.ledger.read_bytes())
             self.job: str | None = ledger["job"]
             self.hashes: dict[str, list[str]] = ledger["sha256"]
-        except (OSError, ValueError, KeyError):
+        except OSError, ValueError, KeyError:
             self.job, self.hashes = None, {}
 
     def holds(self, job: str) -> bool:

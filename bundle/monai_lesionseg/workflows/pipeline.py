@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from ignite.engine import Events
@@ -20,8 +20,7 @@ from monai_lesionseg.workflows.forks import forked, safe_forks
 
 logger = logging.getLogger(__name__)
 
-Data = dict[str, Any]
-Outcome = TypeVar("Outcome")
+type Data = dict[str, Any]
 
 _GROUP_CASES, _GROUP_BYTES = 32, 8 << 20
 
@@ -58,7 +57,7 @@ class _Case:
             self.failure = f"{self.item['image']}: {type(cause).__name__}: {cause}"
 
 
-def run_cases(
+def run_cases[Outcome](
     items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome], *, may_fork: bool = False
 ) -> list[Outcome | str]:
     """For each item, in order, what ``finish`` gives or else why it failed.
@@ -74,9 +73,9 @@ def run_cases(
         return list(tqdm(outcomes, total=len(items), unit="case", disable=None if len(items) > 1 else True))
 
 
-def _overlapped(
+def _overlapped[Outcome](
     items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome]
-) -> Generator[Outcome | str, None, None]:
+) -> Generator[Outcome | str]:
     """Read one group of cases, and write another, while the network runs on a third.
 
     Small cases travel in groups, since a run of the evaluator costs more than a picture does. A large case ends its
