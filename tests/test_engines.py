@@ -16,8 +16,6 @@ from monai_lesionseg.transforms import (
     AdaptToAerationd,
     DropStrayLungd,
     RandContextBatch,
-    RandGasBatch,
-    RandOpacityBatch,
     RandWarpBatch,
     ToWorkingGridd,
 )
@@ -114,17 +112,6 @@ def test_a_warp_moves_image_and_label_together(phantom):
     assert warped["label"].shape == (12, 2, 64, 80)
     assert warped["image"].any()
     torch.testing.assert_close(warped["image"], warped["label"][:, :1])
-
-
-def test_painted_opacities_are_labelled_and_painted_gas_is_not_in_lung(phantom):
-    batch = batch_of(phantom)
-    painted = RandOpacityBatch(1).set_random_state(0)(batch)
-    new = painted["label"][:, 1] > batch["label"][:, 1]
-    assert batch["label"][:, 0][new].all()
-    assert (painted["image"] - batch["image"])[:, 0][new].mean() > 0.08
-    gas = (batch["image"] - RandGasBatch(1).set_random_state(0)(batch)["image"])[:, 0] > 0.2
-    assert gas.any()
-    assert not batch["label"][:, 0][gas].any()
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,7 @@ from monai_lesionseg.transforms.augment import (
     RandColourBatch,
     RandContextBatch,
     RandContrastBatch,
-    RandGasBatch,
     RandLesionFreeBatch,
-    RandOpacityBatch,
     RandWarpBatch,
 )
 from monai_lesionseg.transforms.chest import (
@@ -19,6 +17,17 @@ from monai_lesionseg.transforms.chest import (
 )
 from monai_lesionseg.transforms.ensemble import CombineMembersd
 from monai_lesionseg.transforms.load import CheckWeightsd, LoadGivenMasksd, LoadOtherMaskd, LoadScand, LoadTruthd
+from monai_lesionseg.transforms.painting import (
+    RandBreathBatch,
+    RandEffusionBatch,
+    RandEmphysemaBatch,
+    RandFieldOfViewBatch,
+    RandGasBatch,
+    RandNoiseBatch,
+    RandOpacityBatch,
+    RandPastedLesionBatch,
+    RandPneumothoraxBatch,
+)
 from monai_lesionseg.transforms.pictures import DropWeakPartsd, LoadPictured, MeasureRadiographd
 from monai_lesionseg.transforms.results import FinishResultd, MeasureLabelsd, Scored
 from monai_lesionseg.transforms.working_grid import FromWorkingGridd, ToTrainingSlicesd, ToWorkingGridd
@@ -43,9 +52,16 @@ __all__ = [
     "RandColourBatch",
     "RandContextBatch",
     "RandContrastBatch",
+    "RandBreathBatch",
+    "RandEffusionBatch",
+    "RandEmphysemaBatch",
+    "RandFieldOfViewBatch",
     "RandGasBatch",
-    "RandLesionFreeBatch",
+    "RandNoiseBatch",
     "RandOpacityBatch",
+    "RandPastedLesionBatch",
+    "RandPneumothoraxBatch",
+    "RandLesionFreeBatch",
     "RandWarpBatch",
     "Scored",
     "SmoothInfectiond",
