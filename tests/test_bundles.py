@@ -1,3 +1,4 @@
+import importlib
 import json
 import shutil
 
@@ -9,10 +10,10 @@ import torch
 from monai.bundle import ConfigParser
 
 from builders import ROOT, TINY, flags, read_csv, run, write_nifti
-from monai_lesionseg import InputError, __version__, predict
+from monai_lesionseg import InputError, Segmenter, __version__, predict
 from monai_lesionseg.cli import main
 from monai_lesionseg.engines.runtime import run_onnx
-from monai_lesionseg.workflows.configs import MODEL_IDS, Bundle
+from monai_lesionseg.workflows.configs import Bundle
 
 NETWORKS = {"msdcanet": "MSDCANet", "mslunet": "MSLUnet"}
 
@@ -32,19 +33,18 @@ def bundle(request, bundles, tmp_path, monkeypatch):
 
 
 def shipped(bundle):
-    return Bundle.choose(network=bundle.name).open("inference.json", device="cpu").get_parsed_content("network").eval()
+    return Segmenter(network=bundle.name, device="cpu").network
 
 
 def files(bundle):
     return {"config_file": str(bundle / "configs/inference.json"), "meta_file": str(bundle / "configs/metadata.json")}
 
 
-def test_the_root_configs_describe_one_model():
-    train, inference, metadata = (Bundle(ROOT).config(f"{name}.json") for name in ("train", "inference", "metadata"))
-    assert {
-        key: train[key] for key in MODEL_IDS if key not in ("augmentation", "crop_size", "loss")
-    }.items() <= inference.items()
-    assert metadata["required_packages_version"] == {"monai-lesionseg": __version__}
+def test_the_generated_configs_are_current(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    for name, config in importlib.import_module("write_configs").current_configs().items():
+        assert Bundle(ROOT).config(name) == config, "Run scripts/write_configs.py."
+    assert config["required_packages_version"] == {"monai-lesionseg": __version__}
 
 
 def test_a_bundle_is_complete_holds_no_code_and_overwrites_nothing(bundles):
@@ -61,12 +61,18 @@ def test_a_bundle_is_complete_holds_no_code_and_overwrites_nothing(bundles):
 
 
 def test_monai_verifies_it(bundle, tmp_path):
-    # The published schema cannot be fetched offline; these are the keys that it requires.
-    required = ["schema", "version", "task", "description", "authors", "copyright", "network_data_format"]
-    required += [f"{name}_version" for name in ("monai", "pytorch", "numpy", "required_packages")]
-    (tmp_path / "schema.json").write_text(json.dumps({"type": "object", "required": required}))
-    monai.bundle.verify_metadata(meta_file=files(bundle)["meta_file"], filepath=str(tmp_path / "schema.json"))
+    schema = str(ROOT / "tests/metadata_schema.json")
+    monai.bundle.verify_metadata(meta_file=files(bundle)["meta_file"], filepath=schema)
     monai.bundle.verify_net_in_out("network_def", **files(bundle), device="cpu")
+    metadata = Bundle(bundle).config("metadata.json")
+    mask, pred = metadata["network_data_format"]["outputs"].values()
+    assert pred["channel_def"] == {"0": "lung", "1": "infection"}
+    assert mask["channel_def"] == {"0": "background", "1": "left lung", "2": "right lung", "3": "infection"}
+
+    pred["num_channels"] = "two"
+    (tmp_path / "wrong.json").write_text(json.dumps(metadata))
+    with pytest.raises(ValueError, match="not of type 'integer'"):
+        monai.bundle.verify_metadata(meta_file=str(tmp_path / "wrong.json"), filepath=schema)
 
 
 def test_monai_loads_the_trained_network(bundle):

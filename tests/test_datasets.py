@@ -12,6 +12,7 @@ from monai_lesionseg.cli import main
 from monai_lesionseg.datasets import load_split, read_cases
 from monai_lesionseg.errors import root_cause
 from monai_lesionseg.io.readers import read_image
+from monai_lesionseg.transforms import LabelToImageGridd
 from monai_lesionseg.workflows.configs import Bundle
 
 
@@ -87,7 +88,7 @@ def test_an_ambiguous_mask_is_refused(dataset, pipeline, tmp_path):
         read_cases(datalist(tmp_path, training=training))
     (item,) = load_split(datalist(tmp_path, training=training, labels={"1": "foreground"}), "train")
     with pytest.raises(RuntimeError) as caught:
-        pipeline("train#preprocessing")(item)
+        pipeline("validate#preprocessing")(item)
     assert "'foreground' does not say which of lung, infection it is" in str(root_cause(caught.value))
 
 
@@ -103,12 +104,11 @@ def test_sources_mix_and_missing_regions_are_marked(phantom, dataset, pipeline, 
 
     items = load_split([dataset, *(tmp_path / name for name in "abc")], "train")
     assert [item["case"] for item in items] == ["c0", "c1", "series", "b/s", "c/s"]
-    truth = pipeline("validate#preprocessing")(items[2])["truth"]
-    np.testing.assert_array_equal(truth["lung"], phantom.mask > 0)
-    np.testing.assert_array_equal(truth["infection"], phantom.mask == 3)
-    whole, lungs_only, infection_only = (pipeline("train#preprocessing")(item)["label"].float() for item in items[2:])
-    assert (lungs_only[1] == -1).all()
-    assert (infection_only[0] == -1).all()
+    cases = [pipeline("validate#preprocessing")(item) for item in items[2:]]
+    np.testing.assert_array_equal(cases[0]["label"], [phantom.mask > 0, phantom.mask == 3])
+    whole, lungs_only, infection_only = (LabelToImageGridd()(case)["label"].float() for case in cases)
+    assert (lungs_only[1] < 0).all()
+    assert (infection_only[0] < 0).all()
     assert torch.mean(abs(lungs_only[0, 0] - whole[0, 5])) < 0.02
     assert torch.mean(abs(infection_only[1, 0] - whole[1, 5])) < 0.01
 

@@ -18,7 +18,7 @@ from monai_lesionseg.io.readers import read_image
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEED_REAL_DATA = ("results.md", "speed.md")
 RUN_BY_CI = ("scripts/", "source ")
-BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
+BLOCK = re.compile(r'```(sh|python|json)(?: title="(.*?)")?\n(.*?)```', re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +53,14 @@ def test_the_commands_run(page, placeholders, tmp_path, monkeypatch):
     for name in ("configs", "scripts"):
         (tmp_path / name).symlink_to(ROOT / name)
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, block in BLOCK.findall(page.read_text(encoding="utf-8")):
+    names = {}
+    for language, title, block in BLOCK.findall(page.read_text(encoding="utf-8")):
         text = re.sub(r"\b[A-Z]+\b", lambda word: str(placeholders.get(word[0], word[0])), block)
-        if language == "python":
-            exec(text, {})
+        if title:
+            (tmp_path / title).write_text(text)
+        elif language == "python":
+            exec(text, names)
+        if language != "sh":
             continue
         for line in text.replace("\\\n", " ").splitlines():
             words = shortened(shlex.split(line, comments=True))

@@ -1,30 +1,28 @@
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from monai.data import MetaTensor
 from monai.transforms import Compose
+from scipy import stats
 from torch import nn
 
-from builders import dice, load, write_nifti
+from builders import dice, load
 from monai_lesionseg import predict
-from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.engines import ConvMuon, PartialDiceBCELoss, SliceBatches, SliceWindowInferer, runtime
 from monai_lesionseg.engines.optimizers import orthogonalize
 from monai_lesionseg.transforms import (
-    AdaptToAerationd,
-    DropStrayLungd,
+    DropSmallPartsd,
     RandContextBatch,
     RandWarpBatch,
+    SmoothAcrossSlicesd,
     ToWorkingGridd,
 )
 
 
 @pytest.mark.parametrize("network", ["msdcanet", "mslunet"])
-def test_the_tuned_path_gives_the_eager_mask(tmp_path, network):
-    phantom = chest_phantom((28, 128, 128))  # In fewer slices, one part at its threshold weighs too much.
-    scan = write_nifti(tmp_path / "scan.nii.gz", phantom.hu, phantom.grid)
+def test_the_tuned_path_gives_the_eager_mask(scan, tmp_path, network):
     masks = {
         r: load(predict(scan, tmp_path / r, network=network, runtime=r)[0].mask_path) for r in ("torch", "auto", "f32")
     }
@@ -55,6 +53,17 @@ def test_the_cache_follows_the_weights_and_survives_damage(tmp_path, monkeypatch
     check(SliceWindowInferer((8, 8), "f32"))
     monkeypatch.setenv("LESIONSEG_CACHE", str(entry / "not a folder"))
     check(SliceWindowInferer((8, 8), "f32"))
+
+
+@pytest.mark.parametrize("edit", ["return double(x) + 1", "return 3 * x"])
+def test_the_cache_follows_the_networks_code(edit):
+    def run_version(forward, helper):
+        code = f"def double(x): {helper}\nclass Network(nn.Module):\n def forward(self, x): {forward}"
+        exec(code, names := {"nn": nn})
+        return SliceWindowInferer((4, 4), "f32")(torch.ones(1, 1, 1, 4, 4), names["Network"]()).unique().tolist()
+
+    assert run_version("return double(x)", "return 2 * x") == [2]
+    assert run_version(*((edit, "return 2 * x") if "double" in edit else ("return double(x)", edit))) == [3]
 
 
 @pytest.mark.parametrize("kind", ["torch", "f32"])
@@ -125,8 +134,8 @@ def test_a_warp_moves_image_and_label_together(phantom):
 )
 def test_a_slice_comes_with_its_neighbours_at_a_distance_in_mm(step_mm, below, above):
     voxels = np.arange(len(below), dtype=np.int16)[:, None, None] + np.zeros((6, 7), np.int16)
-    scan = SimpleNamespace(voxels=voxels, grid=SimpleNamespace(spacing=[step_mm, 1, 1]))
-    image = ToWorkingGridd((3, 4), (0, 8), crop_to_body=False, channels=3, context_mm=4)({"scan": scan})["image"]
+    case = {"scan": None, "image": MetaTensor(voxels[None], torch.diag(torch.tensor([step_mm, 1, 1, 1.0])))}
+    image = ToWorkingGridd(size=(3, 4), window=(0, 8), crop_to_body=False, channels=3, context_mm=4)(case)["image"]
     assert image.shape[2:] == (3, 4)
     assert (8 * image[:, :, 1, 2]).tolist() == [below, list(range(len(below))), above]
 
@@ -152,7 +161,7 @@ def test_batches_depend_on_the_step_alone_and_balance_patients():
 def test_stray_specks_go_and_a_shrunken_lung_stays():
     logits = -torch.ones(2, 20, 40, 40)
     logits[0, 4:, 5:35, 2:18] = logits[0, 8:14, 15:25, 25:32] = logits[0, :2, 5:9, 25:29] = 1
-    lung = DropStrayLungd()({"pred": logits.clone()})["pred"][0] > 0
+    lung = DropSmallPartsd(min_share=0.02)({"pred": MetaTensor(logits)})["pred"][0] > 0
     assert not lung[:2].any()
     assert torch.equal(lung[2:], logits[0, 2:] > 0)
 
@@ -162,17 +171,12 @@ def test_gas_goes_whether_or_not_the_lungs_touch(touch):
     logits = -torch.ones(2, 14, 20, 44)
     logits[0, 4:, :, :20] = logits[0, 4:, :, 24:] = logits[0, :2, :6, :10] = 1  # The gas is 3% of one lung.
     logits[0, 9, 0, 20:24] = 1 if touch else -1
-    assert DropStrayLungd()({"pred": logits})["pred"][0, :2].max() < 0
+    assert DropSmallPartsd(min_share=0.02)({"pred": MetaTensor(logits)})["pred"][0, :2].max() < 0
 
 
-@pytest.mark.parametrize(
-    ("lung_hu", "unit", "width", "specks"),
-    [(-880, "mm", 12, 0), (-810, "mm", 8, 0), (-700, "mm", 4, 0), (-880, None, 8, 1)],
-)
-def test_lesions_widen_in_dark_lungs_and_weak_specks_go(lung_hu, unit, width, specks):
-    pred, hu = torch.full((2, 1, 30, 30), 5.0), np.zeros((1, 80, 100), np.int16)
-    pred[1], hu[:, 20:, 40:] = -5, lung_hu
-    pred[1, 0, 2, :12], pred[1, 0, 20, 20] = torch.tensor([3.0, 0.5, -1]).repeat_interleave(4), 1
-    scan = SimpleNamespace(voxels=hu, grid=SimpleNamespace(unit=unit))
-    found = AdaptToAerationd()({"pred": pred, "scan": scan, "box": (slice(20, 80), slice(40, 100))})["pred"][1, 0] > 0
-    assert (found[2].sum(), found[20].sum()) == (width, specks)
+def test_smoothing_is_a_gaussian_in_millimetres_on_the_chosen_channel():
+    logits = MetaTensor(torch.zeros(2, 41, 1, 1), torch.diag(torch.tensor([0.5, 1, 1, 1])))
+    logits[:, 20] = 9
+    smoothed = SmoothAcrossSlicesd(channels=[1], sigma_mm=2, limit=6)({"pred": logits})["pred"][..., 0, 0]
+    np.testing.assert_array_equal(smoothed[0], logits[0, :, 0, 0])
+    np.testing.assert_allclose(smoothed[1], 6 * 0.5 * stats.norm.pdf(0.5 * np.arange(-20, 21), scale=2), atol=0.01)

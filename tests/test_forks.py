@@ -8,7 +8,6 @@ from PIL import Image
 from builders import read_csv, run
 from monai_lesionseg import predict
 from monai_lesionseg.datasets.picture_phantoms import skin_phantom
-from monai_lesionseg.workflows.forks import safe_forks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
 
@@ -23,7 +22,7 @@ def hooked(self, to):
     return replace(self, to)
 pathlib.Path.replace = hooked
 from monai_lesionseg.cli import main
-sys.exit(main(["predict", sys.argv[1], "--output", sys.argv[2], "--task", "skin", "--device", "cpu"]))
+sys.exit(main())
 """
 
 
@@ -38,7 +37,17 @@ def pictures(tmp_path_factory):
 
 def forking(hook, pictures, output):
     """It returns once every process has let go of the output's pipe, so a worker that lives on is a timeout."""
-    return run("-c", PROGRAM.format(hook=hook), pictures, output, timeout=240)
+    return run(
+        "-c",
+        PROGRAM.format(hook=hook),
+        "predict",
+        pictures,
+        "--output",
+        output,
+        "--task=skin",
+        "--device=cpu",
+        timeout=240,
+    )
 
 
 def test_workers_give_what_one_process_gives(pictures, tmp_path):
@@ -56,16 +65,8 @@ def test_workers_give_what_one_process_gives(pictures, tmp_path):
 
 def test_workers_do_not_share_their_place_in_a_zip(pictures, tmp_path):
     archive = shutil.make_archive(tmp_path / "pictures", "zip", pictures)
-    program = """
-import pathlib, sys
-from monai_lesionseg.io.files import open_archive
-from monai_lesionseg.workflows.forks import forked
-path = pathlib.Path(sys.argv[1])
-own = open_archive(path)
-with forked(lambda items: (open_archive(path) is own for _ in items), range(64), 2) as shared:
-    print(sum(shared), open_archive(path) is own)
-"""
-    assert run("-c", program, archive).stdout.split() == ["0", "True"]
+    forking("pass", archive, tmp_path / "out")
+    assert [row["case"] for row in read_csv(tmp_path / "out/summary.csv") if row["status"] != "ok"] == ["40"]
 
 
 def test_a_killed_worker_is_an_error_and_writes_no_summary(pictures, tmp_path):
@@ -79,8 +80,7 @@ def test_workers_end_with_a_killed_parent(pictures, tmp_path):
     assert forking(hook, pictures, tmp_path).returncode == -9
 
 
-def test_a_process_that_has_run_a_network_is_not_copied(pictures, tmp_path, monkeypatch):
-    predict(pictures / "00.png", tmp_path, task="skin", device="cpu")
+def test_the_library_never_forks(pictures, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    monkeypatch.setattr("threading.active_count", lambda: 1)
-    assert safe_forks(1000) == 0
+    monkeypatch.delattr("os.fork")
+    assert sum(case.status == "ok" for case in predict(pictures, tmp_path, task="skin", device="cpu")) == 69

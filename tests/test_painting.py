@@ -55,7 +55,7 @@ def test_what_is_no_infection_keeps_the_labels(batch, name):
     assert torch.equal(*lung) and torch.equal(*infection)
     assert changed.sum() > 500
     if name != "Noise":
-        assert lung[0][changed].float().mean() == pytest.approx(name != "Gas", abs=0.1)
+        assert lung[0][changed].float().mean() == pytest.approx(0 if name == "Gas" else 1, abs=0.1)
 
 
 def test_a_small_field_of_view_takes_the_labels_with_it(batch):

@@ -19,8 +19,9 @@ def write(root, files):
 
 
 def truths(root, task):
-    prepare = Bundle.choose(task).open("train.json").get_parsed_content("validate#preprocessing")
-    return {item["case"]: {k: v[0] for k, v in prepare(item)["truth"].items()} for item in load_split(root, "all")}
+    part = Bundle.choose(task).open("train.json").get_parsed_content
+    labels = {item["case"]: part("validate#preprocessing")(item)["label"].numpy() for item in load_split(root, "all")}
+    return {case: dict(zip(part("regions"), label[:, 0] > 0, strict=True)) for case, label in labels.items()}
 
 
 def splits(root):

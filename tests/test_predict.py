@@ -175,17 +175,19 @@ def test_help_and_usage_errors_do_not_import_torch():
         assert " torch" not in done.stderr.replace("eager torch", "")
 
 
-def test_what_predict_defers_is_not_imported_and_still_works(scan, tmp_path):
-    code = f"""
+def test_the_commands_stand_ins_save_imports_and_change_no_result(scan, clean, tmp_path):
+    code = """
 import sys
-from monai_lesionseg.cli import main, startup
-assert main(["predict", {str(scan)!r}, "--output", {str(tmp_path)!r}, "--runtime", "torch"]) == 0
-assert not set(startup.UNUSED_BY_INFERENCE) & set(sys.modules)
+from monai_lesionseg.cli import main, process
+assert main() == 0
+assert not set(process.UNUSED_BY_INFERENCE) & set(sys.modules)
 from monai.data.ultrasound_confidence_map import hilbert
 assert hilbert([1.0, 0.0, -1.0, 0.0]).imag.round().tolist() == [0, 1, 0, -1]
 """
-    done = run("-c", code)
+    done = run("-c", code, "predict", scan, "--output", tmp_path)
     assert done.returncode == 0, done.stderr
+    for name in ("mask.nii.gz", "report.json"):
+        assert (tmp_path / "scan" / name).read_bytes() == (clean.folder / name).read_bytes()
 
 
 def test_demo(tmp_path, capsys):

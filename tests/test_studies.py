@@ -13,6 +13,7 @@ from monai_lesionseg import InputError, evaluate, predict
 from monai_lesionseg.choices import ALL_NETWORKS
 from monai_lesionseg.cli import main
 from monai_lesionseg.datasets.picture_phantoms import skin_phantom
+from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.networks.cost import cost_of
 from monai_lesionseg.studies.explanation import grad_cam
 from monai_lesionseg.studies.robustness import AddNoised
@@ -128,7 +129,7 @@ def test_each_further_network_learns(moles, tmp_path, network):
         epochs=25,
         settings=settings(TINY | {"grid_size": [32, 32], "roi_size": [32, 32], "augmentation#transforms": []}),
     )
-    untrained = Bundle(bundle).open("inference.json").get_parsed_content("network_def")
+    untrained = Bundle(bundle).open().get_parsed_content("network_def")
     assert json.loads((tmp_path / "run.json").read_text())["metrics"]["val_lesion_dice"] > 0.7
     assert untrained(torch.zeros(2, 3, 32, 64)).shape == (2, 1, 32, 64)
     with pytest.raises(InputError, match="no weights ship"):
@@ -208,7 +209,9 @@ def test_explain_takes_the_slice_with_most_infection(phantom, scan, tmp_path, ne
     rows = read_csv(tmp_path / "gradcam.csv")
     assert [row["level"] for row in rows] == ["3", "4", "5"]
     assert abs(12 - int(rows[0]["slice"]) - (phantom.mask == 3).sum(axis=(1, 2)).argmax()) <= 1
-    assert 0.03 < float(rows[0]["area_share"]) < 0.12
+    true = phantom.mask[-int(rows[0]["slice"]), *body_box(phantom.hu)] == 3
+    assert float(rows[0]["area_share"]) == pytest.approx(true.mean(), rel=0.25)
+    assert max(float(row["heat_share"] or 0) for row in rows) > 2 * float(rows[0]["area_share"])
     assert len({row["heat_share"] for row in rows}) == 3
     assert is_drawn(tmp_path / "gradcam.png")
     for wrong in (["--class", "liver"], ["--slice", 13]):

@@ -69,7 +69,7 @@ def test_a_run_records_itself(trained):
         for tag, values in (("train_loss", losses), ("val_lung_dice", dices)):
             values += [event.value for event in events.Scalars(tag)] if tag in events.Tags()["scalars"] else []
     assert len(losses) == 180
-    assert np.mean(losses[-10:]) < 0.7 * np.mean(losses[:10])
+    assert np.mean(losses[-10:]) < np.mean(losses[:10]) / 2
     assert dices[-1] == pytest.approx(facts["metrics"]["val_lung_dice"])
 
 
@@ -80,15 +80,15 @@ def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch
     straight = weights(train(dataset, tmp_path / "straight", **options))
     assert len(reads) == len(set(reads)) == 9  # Each file is decoded once.
 
-    save = TrainingRun._save_checkpoint
+    save = TrainingRun._keep_checkpoint
 
-    def die_in_the_second_epoch(self, trainer, network):
+    def die_in_the_second_epoch(self, trainer):
         if trainer.state.epoch == 2:
             raise KeyboardInterrupt
-        save(self, trainer, network)
+        save(self, trainer)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TrainingRun, "_save_checkpoint", die_in_the_second_epoch)
+        patch.setattr(TrainingRun, "_keep_checkpoint", die_in_the_second_epoch)
         train(dataset, tmp_path / "killed", **options)
     for _ in range(2):  # The second finds nothing left to do.
         torch.testing.assert_close(weights(train(dataset, tmp_path / "killed", **options)), straight, atol=0, rtol=0)
@@ -160,7 +160,7 @@ def test_fine_tuning_with_own_labels_and_three_channels(tmp_path, network):
     )
 
     metadata = json.loads((bundle / "configs/metadata.json").read_text())["network_data_format"]
-    assert metadata["outputs"]["pred"]["channel_def"] == {"0": "background", "1": "red", "2": "blue"}
+    assert metadata["outputs"]["mask"]["channel_def"] == {"0": "background", "1": "red", "2": "blue"}
     assert metadata["inputs"]["image"]["num_channels"] == 3
     assert min(record(tmp_path / "run")["metrics"][f"val_{name}_dice"] for name in ("red", "blue")) > 0.75
     (result,) = predict(tmp_path / "i0.png", tmp_path / "out", bundle=bundle)

@@ -11,9 +11,9 @@ from benchmarks import peers
 from benchmarks.inputs import Inputs
 from benchmarks.timing import Row, lesionseg, monai_bundle, run, warm_seconds
 from label_server import serving
-from monai_lesionseg import evaluate, measure_mask, predict
+from monai_lesionseg import Segmenter, evaluate, measure_mask, predict
 from monai_lesionseg.choices import NETWORKS, SHIPPED_TASKS
-from monai_lesionseg.workflows.configs import ROOT, Bundle, resolve
+from monai_lesionseg.workflows.configs import ROOT, Bundle
 from monai_lesionseg.workflows.export import export
 from monai_lesionseg.workflows.training import prepare
 
@@ -45,9 +45,9 @@ def features(inputs: Inputs, repeats: int) -> Iterator[Row]:
             )
     for size, scan in inputs.small_and_large("ct").items():
         mask = Path(str(predict(scan, inputs.folder / "masks")[0].mask_path))
-        bundle = _root_bundle("ct", None, ["inference.json"], "--run_id", "measured", "--input", scan, "--mask", mask)
+        bundle = _root_bundle("ct", None, ["inference.json"], "--input", scan, "--mask", mask)
         yield row(f"measure, {size}", partial(measure_mask, scan, mask), ["measure", scan, mask], bundle)
-        yield row(f"report, {size}", _reporter(scan, mask), [])
+        yield row(f"report, {size}", Segmenter()(scan, mask=mask).save, [])
     for size, series in {
         "1 slice": min((inputs.data / "ct-dicom/single-slices").iterdir()),
         "133 slices": inputs.series,
@@ -90,10 +90,3 @@ def label(inputs: Inputs, repeats: int) -> Iterator[Row]:
 def _root_bundle(task: str, network: str | None, configs: Sequence[str], *arguments: object) -> list[object]:
     files = [*(ROOT / "configs" / name for name in configs), *Bundle.choose(task, network).overlays]
     return monai_bundle(files, "--bundle_root", ROOT, *arguments)
-
-
-def _reporter(scan: Path, mask: Path) -> Callable[[Path], object]:
-    """What turns a measured case into its files."""
-    parser = Bundle.choose().open("inference.json")
-    case, writer = resolve(parser, "measuring")({"image": scan, "given_mask": mask}), resolve(parser, "writer")
-    return lambda _: writer(case | {"case": "case"})

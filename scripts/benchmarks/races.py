@@ -15,7 +15,7 @@ from benchmarks import peers
 from benchmarks.inputs import SLICES, Inputs
 from benchmarks.timing import Row, against, lesionseg, monai_bundle, race, run
 from monai_lesionseg.choices import NETWORKS, SHIPPED_TASKS
-from monai_lesionseg.engines.allocator import keep_freed_memory
+from monai_lesionseg.cli.process import keep_freed_memory
 from monai_lesionseg.studies.profiling import profile
 from monai_lesionseg.workflows.configs import Bundle, resolve
 

@@ -12,14 +12,17 @@ from monai_lesionseg.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Give 0 if all is done, 1 if some case failed, and 2 for wrong usage."""
+    """Give 0 if all is done, 1 if some case failed, and 2 for wrong usage.
+
+    Without ``argv``, this is the process's own command, and it tunes the process for speed.
+    """
     options = vars(build_parser().parse_args(argv))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A case may have a name that the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
     try:
-        outcome = load(options.pop("command"), options)(**options)
+        outcome = load(options.pop("command"), options, owns_process=argv is None)(**options)
     except (InputError, OSError) as error:
         print(f"lesionseg: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -54,6 +54,10 @@ def build_parser() -> Parser:
     _add_training(train)
     train.add_argument("--finetune", action="store_true", help="start from the shipped weights, or those of --bundle")
     train.add_argument("--own-labels", action="store_true", help="learn the datalist's labels, not the task's")
+    train.add_argument(
+        "--overlay", dest="overlays", action="append", type=Path, metavar="FILE",
+        help="a JSON or YAML file whose ids replace those of the config",
+    )  # fmt: skip
     train.add_argument("--tile", action="store_true", help="train on windows at the images' own resolution")
 
     evaluate = command("evaluate", "score weights, or masks, on a labelled data set", "folder for tables and figures")
@@ -67,6 +71,10 @@ def build_parser() -> Parser:
     _add_training(evaluate)
 
     _add_model(command("bundle", "write a complete MONAI bundle with shipped weights", "an empty folder"), own=False)
+    upgrade = commands.add_parser(
+        "upgrade", help="rewrite an earlier release's bundle, for MONAI Label and monai.bundle"
+    )
+    upgrade.add_argument("folder", type=Path, metavar="BUNDLE")
     _add_model(command("export", "export a network", "a file that ends in .onnx, .pt2, or .ts for TorchScript"))
 
     compare = command("compare", "test evaluated models against the first", _STUDY_OUTPUT)

@@ -4,18 +4,19 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from monai_lesionseg.cli.startup import UNUSED_BY_INFERENCE, quick_imports
+from monai_lesionseg.cli.process import UNUSED_BY_INFERENCE, keep_freed_memory, quick_imports
 from monai_lesionseg.errors import InputError
 
 _HOMES = {
     "demo": "workflows.demo.demo",
-    "predict": "workflows.prediction.predict",
-    "measure": "workflows.prediction.measure_mask",
+    "predict": "workflows.cohort.predict",
+    "measure": "workflows.cohort.measure_mask",
     "prepare": "workflows.training.prepare",
     "train": "workflows.training.train",
     "evaluate": "workflows.evaluation.evaluate",
     "evaluate --folds": "studies.cross_validation.cross_validate",
     "bundle": "workflows.bundles.write_shipped_bundle",
+    "upgrade": "workflows.bundles.upgrade_bundle",
     "export": "workflows.export.export",
     "compare": "studies.comparison.compare",
     "robustness": "studies.robustness.robustness",
@@ -26,7 +27,7 @@ _ONLY_WITH_FOLDS = {"epochs": "--epochs", "recipe": "--recipe", "settings": "--s
 _NOT_WITH_FOLDS = {"split": "--split", "ensemble": "--ensemble", "masks": "--masks", "mask_labels": "--mask-labels"}
 
 
-def load(command: str, options: dict[str, Any]) -> Callable[..., object]:
+def load(command: str, options: dict[str, Any], *, owns_process: bool) -> Callable[..., object]:
     """Import a command's function, and nothing that only other commands need."""
     if command == "evaluate":
         folds = "folds" in options
@@ -34,5 +35,11 @@ def load(command: str, options: dict[str, Any]) -> Callable[..., object]:
             raise InputError(f"{wrong[0]} {'does not go' if folds else 'only goes'} with --folds.")
         command += " --folds" * folds
     module, _, name = _HOMES[command].rpartition(".")
-    with quick_imports(UNUSED_BY_INFERENCE if command in ("demo", "predict", "measure") else ()):
-        return getattr(importlib.import_module(f"monai_lesionseg.{module}"), name)
+    if owns_process:
+        predicts = command in ("demo", "predict", "measure")
+        keep_freed_memory(32 if predicts else 1000)
+        with quick_imports(UNUSED_BY_INFERENCE if predicts else ()):
+            importlib.import_module(f"monai_lesionseg.{module}")
+        if command == "predict":
+            options["share"] = importlib.import_module("monai_lesionseg.cli.forks").share_among_cores
+    return getattr(importlib.import_module(f"monai_lesionseg.{module}"), name)

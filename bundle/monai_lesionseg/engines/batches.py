@@ -13,8 +13,6 @@ from monai.transforms import Compose
 from numpy.random import Generator
 from torch.utils.data import DataLoader, Dataset
 
-from monai_lesionseg.errors import InputError
-
 _WHOLE_SLICE_SHARE = 0.2  # The last part of a run, which lets the network see slices as inference does.
 
 
@@ -24,13 +22,19 @@ def as_batch(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return item | {"image": item["image"][None]}
 
 
+def _slices_of(case: dict[str, Any]) -> dict[str, Any]:
+    """What training keeps of a case in memory."""
+    tensors = {key: case[key].as_subclass(torch.Tensor).half() for key in ("image", "label")}
+    return tensors | {"patient": case.get("patient") or str(case["scan"].source), "weight": case.get("weight", 1.0)}
+
+
 class SliceBatches(Dataset[dict[str, torch.Tensor]]):
     """Augmented batches of slices, drawn from decoded volumes.
 
     A batch depends on the seed, the rank and its step alone, so a resumed run continues exactly.
 
     Args:
-        volumes: items from :class:`ToTrainingSlicesd`.
+        volumes: cases whose ``image`` and ``label`` lie on the same grid.
         roi_size: the network's window. A slice of another size is cut to it at random, or padded.
         crop_size: the window cut from each slice in the first part of a run; smaller is faster.
         partial_weight: how often a case that lacks some region's labels is drawn, relative to a full one.
@@ -55,9 +59,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         seed: int,
         workers: int = 0,
     ) -> None:
-        self.volumes = [volumes[index] for index in range(len(volumes))]
-        if not self.volumes:
-            raise InputError("There is nothing to train on. Give --dataset_dir DIR.")
+        self.volumes = [_slices_of(volumes[index]) for index in range(len(volumes))]
         self.augmentation, self.batch_size, self.crop_size = augmentation, batch_size, crop_size
         self.roi_size, self.thicken_prob, self.seed, self.workers = roi_size, thicken_prob, seed, workers
         distributed = torch.distributed.is_initialized()
@@ -105,7 +107,7 @@ class SliceBatches(Dataset[dict[str, torch.Tensor]]):
         whole = step >= (1 - _WHOLE_SLICE_SHARE) * self.steps.stop
         batch["size"] = torch.tensor(batch["image"].shape[2:] if whole else self.crop_size)
         self.augmentation.set_random_state(int(random.integers(2**31)))
-        return self.augmentation(batch)
+        return {key: tensor.as_subclass(torch.Tensor) for key, tensor in self.augmentation(batch).items()}
 
     def _fill(self, sample: dict[str, torch.Tensor], volume: dict[str, Any], z: int, random: Generator) -> None:
         """Copy a slice, at times blended with a neighbour into a thicker one, whose partial volumes are no lesions."""

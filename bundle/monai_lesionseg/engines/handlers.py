@@ -2,14 +2,20 @@
 
 import logging
 import re
+from collections.abc import Callable, Mapping
 from statistics import fmean
+from typing import Any
 
+import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from tqdm import tqdm
 
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.measure.metrics import Agreement, compare
+from monai_lesionseg.measure.regions import Regions
 from monai_lesionseg.measure.scores import CaseScore, summarize
+from monai_lesionseg.transforms.tensors import mask_of
 
 logger = logging.getLogger(__name__)
 
@@ -62,19 +68,47 @@ class Progress:
         self.losses.clear()
 
 
-class ScoreSummary:
-    """Sum up the ``score`` of an evaluator's cases in its ``state.metrics``, where MONAI's handlers find them."""
+class ScoreCases:
+    """Compare each case's mask with its ``label``, and sum up in ``state.metrics``, where MONAI's handlers look.
+
+    Args:
+        observe: gets each case, its score, and its true and predicted regions. Without it, the summary is logged.
+    """
+
+    def __init__(self, regions: Regions, observe: Callable[..., None] | None = None) -> None:
+        self.regions, self.observe = regions, observe
+        self.scores: list[CaseScore] = []
 
     def attach(self, engine: Engine) -> None:
-        scores: list[CaseScore] = []
-        engine.add_event_handler(Events.EPOCH_STARTED, lambda: scores.clear())
-        engine.add_event_handler(Events.ITERATION_COMPLETED, lambda e: scores.append(e.state.output["score"]))
-        engine.add_event_handler(Events.EPOCH_COMPLETED, self._summarize, scores)
+        engine.add_event_handler(Events.EPOCH_STARTED, lambda: self.scores.clear())
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._score)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._summarize)
 
-    def _summarize(self, engine: Engine, scores: list[CaseScore]) -> None:
-        engine.state.metrics = {f"val_{name}": value for name, value in summarize(scores).items() if value is not None}
-        shown = {name: value for name, value in engine.state.metrics.items() if _SHOWN.search(name)}
-        logger.info("Validation: %s", ", ".join(f"{name} {value:.4f}" for name, value in shown.items()))
+    def add(self, case: Mapping[Any, Any], predicted: Mapping[str, np.ndarray]) -> None:
+        """Score the regions that were predicted. Voxels that the label does not know count on neither side."""
+        grid, truth, parts = case["scan"].grid, {}, {}
+        for name, found in predicted.items():
+            label = case["label"].as_tensor()[self.regions.names.index(name)].cpu().numpy()
+            if label.max() < 0:
+                parts[name] = Agreement(None, int(np.count_nonzero(found)), 0, found.size)
+            else:
+                truth[name] = label > 0
+                parts[name] = compare(truth[name], found & (label >= 0), grid.axial_affine)
+        nested = self.regions.is_nested and list(parts) == self.regions.names
+        self.scores.append(CaseScore(parts, "pixels" if grid.unit is None else "mm", nested, case.get("spread")))
+        if self.observe:
+            self.observe(case, self.scores[-1], truth, predicted)
+
+    def _score(self, engine: Any) -> None:
+        case = engine.state.batch | engine.state.output
+        self.add(case, {name: self.regions.select(mask_of(case["pred"]), name) for name in self.regions.names})
+
+    def _summarize(self, engine: Engine) -> None:
+        summary = summarize(self.scores)
+        engine.state.metrics = {f"val_{name}": value for name, value in summary.items() if value is not None}
+        if not self.observe:
+            shown = {name: value for name, value in engine.state.metrics.items() if _SHOWN.search(name)}
+            logger.info("Validation: %s", ", ".join(f"{name} {value:.4f}" for name, value in shown.items()))
 
 
 def _total_steps(engine: Engine) -> int:

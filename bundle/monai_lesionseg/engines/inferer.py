@@ -1,16 +1,19 @@
 """The inferers."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from monai.data import MetaTensor
 from monai.inferers import Inferer, sliding_window_inference
 from torch import nn
 
 from monai_lesionseg.choices import RUNTIMES
-from monai_lesionseg.engines.runtime import CompiledNetwork, fingerprint
-from monai_lesionseg.errors import InputError
+from monai_lesionseg.engines.runtime import CompiledNetwork
+from monai_lesionseg.fingerprint import fingerprint
+
+_COMPILING = threading.Lock()  # torch.export cannot run in two threads at once.
 
 
 class TrainingInferer(Inferer):
@@ -43,7 +46,7 @@ class SliceWindowInferer(Inferer):
         if runtime not in RUNTIMES:
             raise ValueError(f"runtime must be one of {RUNTIMES}, got {runtime!r}.")
         self.roi_size, self.runtime, self.overlap, self.batch_size = tuple(roi_size), runtime, overlap, batch_size
-        self.compiled: CompiledNetwork | None = None
+        self._compiled: dict[str, CompiledNetwork] = {}
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
         predictor = self._predictor(network, (inputs.shape[1], *self.roi_size), inputs.device)
@@ -54,7 +57,8 @@ class SliceWindowInferer(Inferer):
             if start == 0:
                 logits = part.new_empty((len(slices), *part.shape[1:]), dtype=torch.half)
             logits[start : start + len(part)] = part.clamp_(-1000, 1000)
-        return logits.unflatten(0, (len(inputs), -1)).transpose(1, 2)
+        logits = logits.unflatten(0, (len(inputs), -1)).transpose(1, 2)
+        return MetaTensor(logits, inputs.affine) if isinstance(inputs, MetaTensor) else logits
 
     def _tiled(self, slices: torch.Tensor, predictor: Callable[[torch.Tensor], torch.Tensor]) -> Any:
         if slices.shape[2:] == self.roi_size:
@@ -68,30 +72,29 @@ class SliceWindowInferer(Inferer):
             return network
         if self.runtime == "torch":  # Small batches stay in the processor's cache.
             return lambda slices: torch.cat([network(few) for few in slices.split(4)])
-        if self.compiled is None or self.compiled.fingerprint != fingerprint(network, shape):
-            self.compiled = CompiledNetwork(network, shape, self.runtime)
-        return self.compiled
+        with _COMPILING:
+            if (key := fingerprint(network, shape)) not in self._compiled:
+                self._compiled = {key: CompiledNetwork(network, shape, key, self.runtime)}
+            return self._compiled[key]
 
 
 class EnsembleInferer(Inferer):
-    """Run ``inferer`` once for each network and mirror image, and stack the logits along the batch axis.
+    """Run each member on each mirror image, and join their logits along the channels.
 
     Args:
-        partners: further networks, each under the key ``network``.
-        tta: also run the images mirrored along each set of axes in ``flips``.
+        inferer: runs the network that this is called with.
+        partners: further networks, each with an inferer of its own.
+        flips: the sets of axes along which to mirror the images as well.
     """
 
     def __init__(
-        self, inferer: Inferer, partners: Sequence[Mapping[str, Any]], flips: Sequence[Sequence[int]], *, tta: bool
+        self, inferer: Inferer, partners: Sequence[tuple[Inferer, nn.Module]], flips: Sequence[Sequence[int]]
     ) -> None:
-        if tta and not flips:
-            raise InputError("These weights were not trained on mirrored images. Leave out --tta.")
-        self.inferer, self.flips = inferer, flips if tta else ()
-        self.partners = [(copy.copy(inferer), partner["network"].eval()) for partner in partners]
+        self.inferer, self.partners, self.flips = inferer, partners, flips
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
         members = []
         for inferer, member in ((self.inferer, network), *self.partners):
             members.append(inferer(inputs, member))
             members += [inferer(inputs.flip(tuple(axes)), member).flip(axes) for axes in self.flips]
-        return torch.cat(members) if len(members) > 1 else members[0]
+        return torch.cat(members, dim=1)

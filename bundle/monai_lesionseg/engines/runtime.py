@@ -1,8 +1,9 @@
 """The tuned CPU path: a network compiled by OpenVINO, from whichever weights it holds."""
 
 import contextlib
+import copy
 import functools
-import hashlib
+import importlib
 import io
 import os
 import sys
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from monai_lesionseg import __version__
+from monai_lesionseg.fingerprint import fingerprint
 from monai_lesionseg.io.files import write_bytes
 
 _ENTRY = ("model.xml", "model.bin")
@@ -25,11 +26,14 @@ _ENTRY = ("model.xml", "model.bin")
 
 @functools.cache
 def _openvino() -> Any:
-    # OpenVINO reports its use over the network, unless its telemetry package cannot be imported.
+    """OpenVINO reports its use over the network, unless its telemetry package is hidden while it is imported."""
+    before = {name: sys.modules[name] for name in {"openvino_telemetry"} & sys.modules.keys()}
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino
-
-    return openvino
+    try:
+        return importlib.import_module("openvino")
+    finally:
+        sys.modules.pop("openvino_telemetry", None)
+        sys.modules.update(before)
 
 
 @functools.cache
@@ -46,24 +50,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("LESIONSEG_CACHE") or Path(caches) / "lesionseg")
 
 
-def fingerprint(network: nn.Module, shape: Sequence[int]) -> str:
-    """A hash of everything that the converted model depends on."""
-    digest = hashlib.sha256(repr((network, tuple(shape), __version__, _openvino().__version__)).encode())
-    for tensor in network.state_dict().values():
-        digest.update(tensor.cpu().contiguous().numpy().data)
-    return digest.hexdigest()
-
-
 class CompiledNetwork:
     """A network for ``(N, *shape)`` inputs, which runs one slice on each core at a time.
 
     Args:
+        key: a fingerprint of the network's code and weights, and of the shape.
         precision: ``"f32"``, or ``"auto"`` for bfloat16 where the processor has it.
     """
 
-    def __init__(self, network: nn.Module, shape: Sequence[int], precision: str = "auto") -> None:
-        self.fingerprint = fingerprint(network, shape)
-        graph, weights = _converted(network, shape, cache_folder() / f"{self.fingerprint}.zip")
+    def __init__(self, network: nn.Module, shape: Sequence[int], key: str, precision: str = "auto") -> None:
+        name = fingerprint(key, torch.__version__, _openvino().__version__)
+        graph, weights = _converted(network, shape, cache_folder() / f"{name}.zip")
         self.precision = "bf16" if precision == "auto" and has_bf16() else "f32"
         settings = {
             "PERFORMANCE_HINT": "THROUGHPUT",
@@ -94,8 +91,10 @@ def _converted(network: nn.Module, shape: Sequence[int], cached: Path) -> tuple[
     with contextlib.suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(cached) as archive:
         return archive.read(_ENTRY[0]), archive.read(_ENTRY[1])
 
-    ov = _openvino()
-    model = ov.convert_model(torch.export.export(network, (torch.zeros(1, *shape),)), input=[[1, *shape]])
+    ov = _openvino()  # Exporting puts fake tensors into a network for a while, so it gets a copy.
+    model = ov.convert_model(
+        torch.export.export(copy.deepcopy(network), (torch.zeros(1, *shape),)), input=[[1, *shape]]
+    )
     with tempfile.TemporaryDirectory() as folder:
         ov.save_model(model, Path(folder) / _ENTRY[0], compress_to_fp16=False)
         graph, weights = ((Path(folder) / name).read_bytes() for name in _ENTRY)

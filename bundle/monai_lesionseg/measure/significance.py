@@ -33,7 +33,7 @@ def stars(p: float) -> str:
     return "*" * sum(p < level for level in STAR_LEVELS)
 
 
-def anova(groups: Sequence[Sequence[float]]) -> tuple[float, float] | None:
+def anova(groups: Sequence[Sequence[float] | np.ndarray]) -> tuple[float, float] | None:
     """F and p of a one-way ANOVA, or None unless there are two groups or more, all repeated and not all constant."""
     if len(groups) < 2 or min(map(len, groups)) < 2 or not any(np.ptp(group) for group in groups):
         return None

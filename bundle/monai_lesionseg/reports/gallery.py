@@ -35,20 +35,26 @@ class Gallery:
     window: Sequence[float] | None = None
     panels: list[Panel] = field(default_factory=list)
 
-    def add(self, data: Mapping[str, Any]) -> None:
-        score, scan = data["score"], data["scan"]
+    def add(
+        self,
+        case: Mapping[str, Any],
+        score: CaseScore,
+        truth: Mapping[str, np.ndarray],
+        found: Mapping[str, np.ndarray],
+    ) -> None:
+        scan = case["scan"]
         first, last = next(iter(score.regions)), list(score.regions)[-1]
-        if last not in data["truth"]:
+        if last not in truth:
             return
-        true, predicted = data["truth"][last], data["predicted"][last]
+        true, predicted = truth[last], found[last]
         z = np.argmax([np.count_nonzero(a != b) for a, b in zip(true, predicted, strict=True)])
         step = max(1, max(true.shape[1:]) // 512)
-        outlines = {f"predicted {first}": data["predicted"][first]} if score.nested else {}
+        outlines = {f"predicted {first}": found[first]} if score.nested else {}
         outlines |= {f"true {last}": true, f"predicted {last}": predicted}
         low, high = self.window or value_range(scan.voxels)
         picture = ((scan.voxels[z, ::step, ::step].astype(np.float32) - low) / (high - low)).clip(0, 1)
         planes = {name: volume[z, ::step, ::step].copy() for name, volume in outlines.items()}
-        self.keep([Panel(data["case"], score, picture, scan.grid.spacing[1] / scan.grid.spacing[2], planes)])
+        self.keep([Panel(case["case"], score, picture, scan.grid.spacing[1] / scan.grid.spacing[2], planes)])
 
     def keep(self, panels: Sequence[Panel]) -> None:
         positive = [panel for panel in (*self.panels, *panels) if panel.score.last.true]

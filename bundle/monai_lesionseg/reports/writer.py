@@ -1,10 +1,9 @@
-"""The transform that turns a result into the files of a case."""
+"""From a result to the files of a case."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from monai.transforms import Transform
 from pydicom.datadict import tag_for_keyword
 from pydicom.multival import MultiValue
 
@@ -12,15 +11,15 @@ from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.dicom_headers import read_dataset
 from monai_lesionseg.io.files import encode_json
 from monai_lesionseg.io.grid import Grid
-from monai_lesionseg.io.image import Source
+from monai_lesionseg.io.image import Image, Source
 from monai_lesionseg.io.nifti import encode_nifti
 from monai_lesionseg.io.pictures import encode_label_picture, encode_percent_picture
 from monai_lesionseg.measure.sides import INFECTION
 from monai_lesionseg.reports.case_page import case_page
 
 
-class RenderReportd(Transform):
-    """Put a case's output into ``files``, from file name to content, with ``report.json`` last.
+class ReportWriter:
+    """Gives a case's output, from file name to content, with ``report.json`` last.
 
     Args:
         labels: the name of each value of the mask.
@@ -34,13 +33,14 @@ class RenderReportd(Transform):
         labels: Mapping[str, str],
         window: Sequence[float] | None,
         tags: str | Sequence[str] = (),
+        *,
         dicom: bool = False,
     ) -> None:
         self.labels, self.window = labels, window
         self.tags = tags.split(",") if isinstance(tags, str) else list(tags)
         if unknown := [keyword for keyword in self.tags if tag_for_keyword(keyword) is None]:
             raise InputError(f"{unknown[0]!r}: there is no such DICOM keyword. Spell it as in PatientID or StudyDate.")
-        self.dicom_files = None
+        self.dicom, self._dicom_files = dicom, None
         if dicom:
             if len(labels) != INFECTION or labels.get(str(INFECTION)) != "infection":
                 raise InputError("DICOM output is coded for lungs and infection, and this bundle has other labels.")
@@ -50,25 +50,26 @@ class RenderReportd(Transform):
                 raise InputError(
                     'DICOM output needs highdicom. Install lesionseg with pip install ".[dicom]".'
                 ) from error
-            self.dicom_files = dicom_files
+            self._dicom_files = dicom_files
 
-    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
-        scan, mask, report = data["scan"], data["mask"], dict(data["result"])
-        files = _image_file("mask", mask, scan.grid, encode_label_picture)
-        if "disagreement" in data:
-            files |= _image_file("disagreement", data["disagreement"], scan.grid, encode_percent_picture)
+    def __call__(
+        self, name: str, scan: Image, mask: np.ndarray, maps: Mapping[str, np.ndarray], report: Mapping[str, Any]
+    ) -> dict[str, bytes]:
+        files, report = _image_file("mask", mask, scan.grid, encode_label_picture), dict(report)
+        for title, volume in maps.items():
+            files |= _image_file(title, volume, scan.grid, encode_percent_picture)
         if self.tags:
             report["tags"] = self._tags_of(scan.source)
-        if self.dicom_files and scan.source.format == "dicom":
-            files |= self.dicom_files(scan, mask, report)
-        elif self.dicom_files:
+        if self._dicom_files and scan.source.format == "dicom":
+            files |= self._dicom_files(scan, mask, report)
+        elif self._dicom_files:
             report["warnings"] = [
                 *report["warnings"],
                 "No DICOM SEG or SR was written, because the input is not a DICOM CT series.",
             ]
-        files["report.html"] = case_page(data["case"], scan, mask, report, self.labels, self.window)
+        files["report.html"] = case_page(name, scan, mask, report, self.labels, self.window)
         files["report.json"] = encode_json(report)
-        return data | {"files": files}
+        return files
 
     def _tags_of(self, source: Source) -> dict[str, str]:
         header: Any = read_dataset(source.files[0]) if source.format.startswith("dicom") else {}

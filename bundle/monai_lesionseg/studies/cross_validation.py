@@ -13,7 +13,7 @@ from monai_lesionseg.measure.scores import CaseScore
 from monai_lesionseg.reports.gallery import Gallery
 from monai_lesionseg.workflows.evaluation import evaluate
 from monai_lesionseg.workflows.output_folder import OutputFolder
-from monai_lesionseg.workflows.scoring import Evaluation, EvaluationFolder
+from monai_lesionseg.workflows.scored import Evaluation, EvaluationFolder
 from monai_lesionseg.workflows.training import train
 
 

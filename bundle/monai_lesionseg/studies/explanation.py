@@ -12,7 +12,8 @@ from monai_lesionseg.io.files import PathLike
 from monai_lesionseg.networks import MSDCANet, MSLUnet
 from monai_lesionseg.reports.plots import draw_outline, sheet
 from monai_lesionseg.studies.outcome import Study, StudyFolder
-from monai_lesionseg.workflows.configs import Bundle, resolve
+from monai_lesionseg.workflows.bundles import working_grid_of
+from monai_lesionseg.workflows.segmenter import Segmenter
 
 LEVELS = (3, 4, 5)
 
@@ -63,15 +64,16 @@ def explain(
         slice_number: counted from 1 at the head, as in the report. The default is the one with most of the region.
     """
     folder = StudyFolder(output, "gradcam")
-    parser = Bundle.choose(task, network, bundle).open("inference.json", device=device)
-    net, regions = resolve(parser, "network").eval(), list(resolve(parser, "regions"))
+    segmenter = Segmenter(task=task, network=network, bundle=bundle, device=device)
+    net, regions = segmenter.network, segmenter.model.regions.names
     if (region := region or regions[-1]) not in regions:
         raise InputError(f"{region!r}: there is no such class. Choose from {', '.join(regions)}.")
     layers, channel = deepest_levels(net), regions.index(region)
     with user_errors():
-        volume = resolve(parser, "preprocessing")({"image": Path(image)})["image"].flip(1).to(resolve(parser, "device"))
-    with torch.no_grad():
-        found = (resolve(parser, "inferer")(volume[None], net)[0, channel] > 0).cpu()
+        case = segmenter.prepare({"image": Path(image)})
+    segmenter.infer([case])
+    volume = case["image"].as_tensor().flip(1).to(segmenter.device)
+    found = case["pred"].as_tensor()[channel].flip(0).cpu() > 0
     number = int(found.sum(dim=(1, 2)).argmax()) + 1 if slice_number is None else slice_number
     if not 1 <= number <= len(found):
         raise InputError(f"{image}: it has the slices 1 to {len(found)}, and no slice {number}.")
@@ -84,7 +86,7 @@ def explain(
         for level, layer, heat in zip(LEVELS, layers, heats, strict=True)
     ]
     note = f"area_share: how much of the picture is predicted as {region}. heat_share: how much of the heat lies there."
-    shown = plane[1:2] if resolve(parser, "to_grid").context_mm else plane
+    shown = plane[1:2] if getattr(working_grid_of(segmenter.model), "context_mm", 0) else plane
     return folder.write(
         Study(rows, [note]), _plot(shown.cpu().numpy(), inside.numpy(), [heat.numpy() for heat in heats], region)
     )

@@ -10,7 +10,6 @@ from torch import nn
 
 from monai_lesionseg.choices import NETWORKS
 from monai_lesionseg.engines import SliceWindowInferer
-from monai_lesionseg.engines.allocator import keep_freed_memory
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import PathLike
 from monai_lesionseg.io.weights import require_device
@@ -51,9 +50,8 @@ def profile(
     if size and not 16 <= min(size) <= max(size) <= MAX_SIDE:
         raise InputError(f"{' x '.join(map(str, size))}: each side must lie between 16 and {MAX_SIDE}.")
     folder, rows = StudyFolder(output, "profile"), []
-    keep_freed_memory(1000)
     for name in networks or ([None] if bundle else NETWORKS):  # type: ignore[list-item]
-        parser = Bundle.choose(task, name, bundle, trained=False).open("inference.json", device=device, roi_size=size)
+        parser = Bundle.choose(task, name, bundle, trained=False).open(device=device, roi_size=size)
         for setting in settings:
             override(parser, setting)
         place = require_device(resolve(parser, "device"))

@@ -2,19 +2,20 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
-from monai.transforms import Compose, Transform
+from monai.config import KeysCollection
+from monai.transforms import MapTransform
 
+from monai_lesionseg.datasets import load_split
 from monai_lesionseg.errors import InputError
-from monai_lesionseg.io.files import PathLike, Paths, as_paths
+from monai_lesionseg.io.files import PathLike, Paths
 from monai_lesionseg.reports.plots import sheet
 from monai_lesionseg.studies.outcome import Study, StudyFolder
-from monai_lesionseg.workflows.configs import Bundle, resolve
-from monai_lesionseg.workflows.pipeline import Data
-from monai_lesionseg.workflows.scoring import score_cases
+from monai_lesionseg.transforms.tensors import Data
+from monai_lesionseg.workflows.evaluation import score_cases
+from monai_lesionseg.workflows.segmenter import Segmenter
 
 VARIANCES = (0.002, 0.01, 0.05, 0.15, 0.25, 0.35, 0.45)
 _PHOTONS = 255  # In a white pixel.
@@ -22,22 +23,26 @@ _TITLES = {"dice": "F1 (Dice)", "miou": "mIoU", "recall": "Sensitivity", "precis
 _TITLES |= {"asd_mm": "ASD, mm", "asd_pixels": "ASD, pixels"}
 
 
-class AddNoised(Transform):
+class AddNoised(MapTransform):
     """Add Gaussian noise of a ``variance`` to ``image``, or Poisson noise for None, and clip it to 0..1 again.
 
     A case's name seeds its noise, so that every model sees the same.
     """
 
-    def __init__(self, variance: float | None) -> None:
+    def __init__(self, variance: float | None, keys: KeysCollection = "image") -> None:
+        super().__init__(keys)
         self.variance = variance
 
     def __call__(self, data: Data) -> Data:
-        image, random = data["image"].float(), torch.Generator().manual_seed(zlib.crc32(ascii(data["case"]).encode()))
+        image, random = (
+            data[self.keys[0]].float(),
+            torch.Generator().manual_seed(zlib.crc32(ascii(data["case"]).encode())),
+        )
         if self.variance is None:
             image = torch.poisson(image.clamp(min=0) * _PHOTONS, random) / _PHOTONS
         else:
             image = image + torch.randn(image.shape, generator=random) * self.variance**0.5
-        return data | {"image": image.clamp(0, 1).half()}
+        return data | {self.keys[0]: image.clamp(0, 1).half()}
 
 
 def robustness(
@@ -46,20 +51,16 @@ def robustness(
     *,
     split: str = "test",
     variances: Sequence[float] | None = None,
-    task: str | None = None,
-    network: str | None = None,
-    bundle: PathLike | None = None,
-    device: str = "auto",
-    runtime: str = "auto",
+    **options: Any,
 ) -> Study:
-    """Score a split without noise, with Gaussian noise of each variance, and with Poisson noise."""
+    """Score a split without noise, with Gaussian noise of each variance, and with Poisson noise.
+
+    The options are those of :class:`Segmenter`.
+    """
     if wrong := [variance for variance in variances or () if not 0 < variance <= 1]:
         raise InputError(f"{wrong[0]}: a variance must lie above 0 and at most at 1, the image's whole range.")
-    folder = StudyFolder(output, "robustness")
-    parser = Bundle.choose(task, network, bundle).open(
-        "inference.json", "evaluate.json", dataset_dir=as_paths(dataset), split=split, device=device, runtime=runtime
-    )
-    items, stages, regions = (resolve(parser, key) for key in ("cases", "stages", "regions"))
+    folder, segmenter = StudyFolder(output, "robustness"), Segmenter(**options)
+    items, regions = load_split(dataset, split), segmenter.model.regions.names
     rows = []
     failures: dict[str, None] = {}
     for noise, variance in (
@@ -67,9 +68,7 @@ def robustness(
         *(("gaussian", v) for v in sorted(variances or VARIANCES)),
         ("poisson", None),
     ):
-        evaluation = score_cases(
-            items, replace(stages, preprocessing=Compose([stages.preprocessing, AddNoised(variance)]))
-        )
+        evaluation = score_cases(segmenter, items, AddNoised(variance))
         failures |= dict.fromkeys(evaluation.failures)
         for region in regions:
             figures = {name: evaluation.summary.get(f"{region}_{name}") for name in (*_TITLES, "missed_cases")}

@@ -1,4 +1,4 @@
-"""The MONAI transforms that the configs are made of."""
+"""The MONAI transforms that the configs are made of. :mod:`.tensors` says what they pass to each other."""
 
 from monai_lesionseg.transforms.augment import (
     RandColourBatch,
@@ -7,16 +7,10 @@ from monai_lesionseg.transforms.augment import (
     RandLesionFreeBatch,
     RandWarpBatch,
 )
-from monai_lesionseg.transforms.chest import (
-    AdaptToAerationd,
-    DropStrayLungd,
-    LoadChestMaskd,
-    MeasureChestd,
-    SmoothInfectiond,
-    SplitSidesd,
-)
+from monai_lesionseg.transforms.chest import LoadChestMaskd, MeasureChestd, SplitSidesd
 from monai_lesionseg.transforms.ensemble import CombineMembersd
-from monai_lesionseg.transforms.load import CheckWeightsd, LoadGivenMasksd, LoadOtherMaskd, LoadScand, LoadTruthd
+from monai_lesionseg.transforms.load import LoadScand, LoadTruthd
+from monai_lesionseg.transforms.logits import DropSmallPartsd, DropWeakPartsd, SmoothAcrossSlicesd
 from monai_lesionseg.transforms.painting import (
     RandBreathBatch,
     RandEffusionBatch,
@@ -28,44 +22,6 @@ from monai_lesionseg.transforms.painting import (
     RandPastedLesionBatch,
     RandPneumothoraxBatch,
 )
-from monai_lesionseg.transforms.pictures import DropWeakPartsd, LoadPictured, MeasureRadiographd
-from monai_lesionseg.transforms.results import FinishResultd, MeasureLabelsd, Scored
-from monai_lesionseg.transforms.working_grid import FromWorkingGridd, ToTrainingSlicesd, ToWorkingGridd
-
-__all__ = [
-    "AdaptToAerationd",
-    "CheckWeightsd",
-    "CombineMembersd",
-    "DropStrayLungd",
-    "DropWeakPartsd",
-    "FinishResultd",
-    "FromWorkingGridd",
-    "LoadChestMaskd",
-    "LoadGivenMasksd",
-    "LoadOtherMaskd",
-    "LoadPictured",
-    "LoadScand",
-    "LoadTruthd",
-    "MeasureChestd",
-    "MeasureLabelsd",
-    "MeasureRadiographd",
-    "RandColourBatch",
-    "RandContextBatch",
-    "RandContrastBatch",
-    "RandBreathBatch",
-    "RandEffusionBatch",
-    "RandEmphysemaBatch",
-    "RandFieldOfViewBatch",
-    "RandGasBatch",
-    "RandNoiseBatch",
-    "RandOpacityBatch",
-    "RandPastedLesionBatch",
-    "RandPneumothoraxBatch",
-    "RandLesionFreeBatch",
-    "RandWarpBatch",
-    "Scored",
-    "SmoothInfectiond",
-    "SplitSidesd",
-    "ToTrainingSlicesd",
-    "ToWorkingGridd",
-]
+from monai_lesionseg.transforms.pictures import LoadPictured, MeasureRadiographd
+from monai_lesionseg.transforms.sizes import MeasureLabelsd
+from monai_lesionseg.transforms.working_grid import FromWorkingGridd, LabelToImageGridd, ToWorkingGridd

@@ -3,32 +3,35 @@
 from collections.abc import Callable
 
 import numpy as np
-from monai.transforms import Transform
+from monai.config import KeysCollection
+from monai.transforms import MapTransform
 
+from monai_lesionseg.measure.regions import Regions
 from monai_lesionseg.measure.spread import Spread, ratio_of
-from monai_lesionseg.transforms.load import Data
+from monai_lesionseg.transforms.tensors import Data, mask_of
 
 
-class CombineMembersd(Transform):
-    """Apply ``to_mask`` to the mean of ``pred``, ``(members, regions, slices, rows, columns)``.
+class CombineMembersd(MapTransform):
+    """Apply ``postprocessing`` to the mean logits of the members, whose channels follow each other.
 
-    Several members also give the ``spread`` of their own ratios, and a ``disagreement`` map: for each voxel, the
-    percentage of them whose own mask differs there.
+    The item also gets the ``spread`` of the members' own ratios, and a ``disagreement`` map: for each voxel, the
+    percentage of members whose own mask differs there.
     """
 
-    def __init__(self, to_mask: Callable[[Data], Data], *, nested: bool) -> None:
-        self.to_mask, self.nested = to_mask, nested
+    def __init__(self, postprocessing: Callable[[Data], Data], regions: Regions, keys: KeysCollection = "pred") -> None:
+        super().__init__(keys)
+        self.postprocessing, self.regions = postprocessing, regions
 
     def __call__(self, data: Data) -> Data:
-        members = data["pred"].reshape(-1, *data["pred"].shape[-4:])
-        if len(members) == 1:
-            return self.to_mask(data)
-        combined = self.to_mask(data | {"pred": members.mean(dim=0)})
-        votes, ratios = np.zeros_like(combined["mask"]), []
+        (key,), count = self.keys, len(self.regions.names)
+        members = data[key].split(count)
+        combined = self.postprocessing(data | {key: data[key].unflatten(0, (-1, count)).mean(dim=0)})
+        joint = mask_of(combined[key])
+        votes, ratios = np.zeros_like(joint), []
         for logits in members:
-            mask = self.to_mask(data | {"pred": logits})["mask"]
-            votes += mask != combined["mask"]
-            ratios.append(ratio_of(mask, len(logits), nested=self.nested))
+            mask = mask_of(self.postprocessing(data | {key: logits})[key])
+            votes += mask != joint
+            ratios.append(ratio_of(mask, count, nested=self.regions.is_nested))
         for plane in votes:
             plane[:] = np.rint(plane * np.float32(100 / len(members)))
-        return combined | {"disagreement": votes, "spread": Spread(len(members), min(ratios), max(ratios))}
+        return combined | {"maps": {"disagreement": votes}, "spread": Spread(len(members), min(ratios), max(ratios))}

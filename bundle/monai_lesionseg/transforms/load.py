@@ -1,131 +1,97 @@
-"""Transforms that read files.
+"""Transforms that read a scan and its labels."""
 
-Throughout the pipeline, ``image`` is first a path and then the network's input, ``scan`` is the
-:class:`Image` as read, and ``mask`` and ``truth`` are on the scan's own grid, in its axial view.
-"""
-
+import os
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from monai.transforms import Transform
-from monai.utils import ensure_tuple
-from torch import nn
+from monai.config import KeysCollection
+from monai.transforms import MapTransform
 
-from monai_lesionseg.errors import InputError, reading
+from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.dicom_headers import AXIAL_CT
-from monai_lesionseg.io.files import File
 from monai_lesionseg.io.hounsfield import to_hounsfield
-from monai_lesionseg.io.image import Image
+from monai_lesionseg.io.image import Image, Source
+from monai_lesionseg.io.memory import from_memory
 from monai_lesionseg.io.readers import read_image, read_mask
-from monai_lesionseg.io.weights import read_fitting_weights, sha256_of
+from monai_lesionseg.measure.regions import Regions
+from monai_lesionseg.transforms.tensors import Data, on_scan_grid
 
-type Data = dict[str, Any]
-
-
-class CheckWeightsd(Transform):
-    """Refuse weights that do not fit the network, and note their ``weights_sha256`` for the report.
-
-    This is a transform because MONAI Label loads the weights itself, from the request's ``model_filename``,
-    and would answer with random ones where they do not fit.
-    """
-
-    def __init__(self, network: nn.Module, path: str) -> None:
-        self.network, self.path = network, Path(path)
-        self.digests: dict[object, str] = {}
-
-    def __call__(self, data: Data) -> Data:
-        path = self.path.with_name(ensure_tuple(data.get("model_filename") or self.path.name)[0])
-        with reading(path, "weights"):
-            stamp = File(path).stamp()
-        if stamp not in self.digests:
-            read_fitting_weights(self.network, path)
-            self.digests[stamp] = sha256_of(path)
-        return data | {"weights_sha256": self.digests[stamp]}
+IGNORE = "ignore"
+"""The label of voxels about which a mask says nothing."""
 
 
-class LoadScand(Transform):
-    """Read ``image`` into ``scan``, or refuse it. An item's ``rescale`` gives the slope and intercept to HU.
+class LoadScand(MapTransform):
+    """Read the image from a path or from memory, or refuse it. The item also gets it as ``scan``.
+
+    An item's ``rescale`` gives the slope and intercept to HU, and its ``affine`` the place of a plain array.
 
     Args:
         hounsfield: the image must be a CT, and is given in HU.
     """
 
-    def __init__(self, *, hounsfield: bool = True) -> None:
+    def __init__(self, keys: KeysCollection = "image", *, hounsfield: bool = True) -> None:
+        super().__init__(keys)
         self.hounsfield, self.wanted = hounsfield, AXIAL_CT
 
     def __call__(self, data: Data) -> Data:
-        scan = read_image(data["image"], self.wanted)
-        if self.hounsfield:
-            scan = to_hounsfield(scan, data.get("rescale"))
-        return data | {"scan": scan}
+        (key,) = self.keys
+        if isinstance(data[key], str | os.PathLike | Source):
+            scan = read_image(data[key], self.wanted)
+            is_reversed = scan.grid.unit is None  # A picture's array has its rows first.
+        else:
+            scan, is_reversed = from_memory(data[key], data.get("affine"), picture=self.wanted != AXIAL_CT)
+        scan = self.accept(scan, data)
+        voxels = np.require(scan.voxels, requirements=["C", "W"])
+        channels = np.moveaxis(voxels.reshape(*voxels.shape[:3], -1), -1, 0)
+        return data | {key: on_scan_grid(channels, scan), "scan": scan, "axes_reversed": is_reversed}
+
+    def accept(self, scan: Image, data: Data) -> Image:
+        """The scan in the values that the task expects."""
+        return to_hounsfield(scan, data.get("rescale")) if self.hounsfield else scan
 
 
-class LoadTruthd(Transform):
-    """Read an item's label files into ``truth``: a bool volume for each region that they speak of.
+class LoadTruthd(MapTransform):
+    """Read an item's masks into a label with a channel for each region: 1 inside, 0 outside, -1 where not known.
 
-    An item has ``masks``, each with a ``path`` and the ``labels`` that name its values, or else one ``label``
-    path in the bundle's own coding, as MONAI Label gives it.
-
-    Args:
-        regions: for each output channel, the label names that belong to it.
-        labels: the bundle's own coding.
-        nested: each region lies within the one before, as infection lies within lung.
+    An item has ``masks``, each with a ``path`` and the ``labels`` that name its values. Or else the key holds one
+    path in the bundle's own coding, ``labels``, as MONAI Label gives it.
     """
 
-    def __init__(self, regions: Mapping[str, Sequence[str]], labels: Mapping[str, str], *, nested: bool) -> None:
-        self.regions, self.labels, self.nested = list(regions), labels, nested
-        self.region_of = {_plain(name): index for index, names in enumerate(regions.values()) for name in names}
+    def __init__(self, regions: Regions, labels: Mapping[str, str], keys: KeysCollection = "label") -> None:
+        super().__init__(keys)
+        self.regions, self.labels = regions, labels
+        self.region_of = {_plain(alias): name for name, aliases in regions.aliases.items() for alias in aliases}
 
     def __call__(self, data: Data) -> Data:
-        files = data.get("masks") or [{"path": data["label"], "labels": self.labels}]
-        return data | {"truth": self.read_regions(files, data["scan"])}
+        (key,) = self.keys
+        files = data.get("masks") or [{"path": data[key], "labels": self.labels}]
+        return data | {key: on_scan_grid(self.read(files, data["scan"]), data["scan"])}
 
-    def read_regions(self, files: Sequence[Mapping[str, Any]], scan: Image) -> dict[str, np.ndarray]:
-        truth: dict[str, np.ndarray] = {}
+    def read(self, files: Sequence[Mapping[str, Any]], scan: Image) -> np.ndarray:
+        label = np.full((len(self.regions.names), *scan.voxels.shape[:3]), -1, np.int8)
+        channels = dict(zip(self.regions.names, label, strict=True))
         for file in files:
-            indices = self._region_indices(file["path"], file["labels"])
-            values = read_mask(file["path"], scan, allowed=indices)
-            for index in set(indices.values()):
-                members = [value for value, own in indices.items() if own == index or (self.nested and own > index)]
-                region = np.isin(np.arange(256), members)[values]
-                name = self.regions[index]
-                truth[name] = truth[name] | region if name in truth else region
-        known = [name for name in self.regions if name in truth]
-        if self.nested:
-            for outer, inner in pairwise(known):
-                truth[inner] &= truth[outer]
-        return {name: truth[name] for name in known}
+            meanings = self._meanings(file["path"], file["labels"])
+            values = read_mask(file["path"], scan, allowed=meanings)
+            for name in set(meanings.values()) - {IGNORE}:
+                table = np.zeros(256, np.int8)
+                for value, meaning in meanings.items():
+                    table[value] = -1 if meaning == IGNORE else self.regions.contains(name, meaning)
+                np.maximum(channels[name], table[values], out=channels[name])
+        for inner in filter(self.regions.within.get, self.regions.names):
+            channels[inner][(channels[self.regions.within[inner]] == 0) & (channels[inner] > 0)] = 0
+        return label
 
-    def _region_indices(self, path: str, labels: Mapping[str, str]) -> dict[int, int]:
+    def _meanings(self, path: str, labels: Mapping[str, str]) -> dict[int, str]:
+        """The region that each value of a file stands for."""
         named = {int(value): _plain(name) for value, name in labels.items() if int(value) != 0}
-        if unknown := sorted(set(named.values()) - set(self.region_of)):
+        if unknown := sorted(set(named.values()) - {*self.region_of, IGNORE}):
             raise InputError(
-                f"{path}: the label {unknown[0]!r} does not say which of {', '.join(self.regions)} it is. "
+                f"{path}: the label {unknown[0]!r} does not say which of {', '.join(self.regions.names)} it is. "
                 f"Call it one of: {', '.join(self.region_of)}."
             )
-        return {value: self.region_of[name] for value, name in named.items()}
-
-
-class LoadOtherMaskd(LoadTruthd):
-    """Read an item's ``other_mask``, another tool's, into ``predicted`` in the same way."""
-
-    def __call__(self, data: Data) -> Data:
-        return data | {"predicted": self.read_regions([data["other_mask"]], data["scan"])}
-
-
-class LoadGivenMasksd(Transform):
-    """Read an item's optional ``lung_mask`` into ``outer_region``, and its ``lobes`` into ``lobe_mask``."""
-
-    def __call__(self, data: Data) -> Data:
-        data = dict(data)
-        if data.get("lung_mask"):
-            data["outer_region"] = read_mask(data["lung_mask"], data["scan"], allowed=range(1, 6))
-        if data.get("lobes"):
-            data["lobe_mask"] = read_mask(data["lobes"], data["scan"])
-        return data
+        return {value: self.region_of.get(name, IGNORE) for value, name in named.items()}
 
 
 def _plain(name: str) -> str:

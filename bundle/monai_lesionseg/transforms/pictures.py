@@ -1,27 +1,28 @@
 """Transforms for the tasks on 2D images: radiographs, ultrasound and photographs."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
-from monai.transforms import Transform
+from monai.config import KeysCollection
+from monai.transforms import MapTransform
 
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.appearance import as_grey, coloured_share, evident_kind, is_negative_chest, sample_of
 from monai_lesionseg.io.dicom_headers import Wanted
 from monai_lesionseg.io.image import Image
-from monai_lesionseg.io.readers import read_image
 from monai_lesionseg.measure.chest import measure_chest
 from monai_lesionseg.measure.sides import code_sides, projected_dividing_columns
-from monai_lesionseg.transforms.chest import clear_weak_parts, missing_sides
-from monai_lesionseg.transforms.load import Data
+from monai_lesionseg.transforms.chest import missing_sides
+from monai_lesionseg.transforms.load import LoadScand
+from monai_lesionseg.transforms.tensors import Data, mask_of, on_scan_grid
 
 _MIN_SIDE = 16
 _MIN_LUNG_SHARE = 0.04  # Of the picture.
 
 
-class LoadPictured(Transform):
-    """Read ``image`` into ``scan``, or refuse what its header or content shows to be meant for another task.
+class LoadPictured(LoadScand):
+    """Read a picture, or refuse one whose header or content shows that it is meant for another task.
 
     Args:
         subject: what the task is about, for messages.
@@ -39,18 +40,19 @@ class LoadPictured(Transform):
         colour: bool,
         kind: str | None = None,
         body_parts: Sequence[str] = (),
+        keys: KeysCollection = "image",
     ) -> None:
+        super().__init__(keys, hounsfield=False)
         self.subject, self.colour, self.kind = subject, colour, kind
         self.wanted = Wanted(tuple(modalities), tuple(body_parts))
 
-    def __call__(self, data: Data) -> Data:
-        scan = read_image(data["image"], self.wanted)
+    def accept(self, scan: Image, data: Data) -> Image:
         if data.get("rescale"):
             raise InputError(f"{scan.source}: --rescale gives HU, and a {self.subject} has none.")
         is_labelled = "masks" in data or "label" in data  # Its labels say more about an image than its looks do.
         if instead := self._what_else(scan) or (None if is_labelled else self._other_kind(scan)):
             raise InputError(f"{scan.source}: it is {instead}, not a {self.subject}. Check the file, and --task.")
-        return data | {"scan": scan if self.colour else replace(scan, voxels=as_grey(scan.voxels))}
+        return scan if self.colour else replace(scan, voxels=as_grey(scan.voxels))
 
     def _what_else(self, scan: Image) -> str | None:
         if scan.grid.unit is not None:
@@ -71,26 +73,19 @@ class LoadPictured(Transform):
         return None if kind in (None, self.kind) else f"by its looks {kind}"
 
 
-class DropWeakPartsd(Transform):
-    """Clear each part of ``pred``'s last channel that nowhere reaches the logit ``peak``."""
+class MeasureRadiographd(MapTransform):
+    """Code a mask by side and give the item its ``figures``, or refuse a picture that shows no lungs."""
 
-    def __init__(self, peak: float) -> None:
-        self.peak = peak
-
-    def __call__(self, data: Data) -> Data:
-        clear_weak_parts(data["pred"].reshape(data["pred"].shape[-4:])[-1], self.peak)
-        return data
-
-
-class MeasureRadiographd(Transform):
-    """Code ``mask`` by side and put its ratios into ``result``, or refuse a picture that shows no lungs."""
+    def __init__(self, keys: KeysCollection = "pred") -> None:
+        super().__init__(keys)
 
     def __call__(self, data: Data) -> Data:
-        scan, boundary = data["scan"], projected_dividing_columns(data["mask"])
-        mask = code_sides(data["mask"], boundary)
-        _require_lungs(scan, mask[0], boundary[0])
+        (key,), scan = self.keys, data["scan"]
+        mask = mask_of(data[key])
+        boundary = projected_dividing_columns(mask)
+        _require_lungs(scan, code_sides(mask, boundary)[0], boundary[0])
         chest = measure_chest(scan.voxels, mask, boundary, None, true_hu=False)
-        return data | {"mask": mask, "result": asdict(chest) | {"warnings": [*scan.warnings, *missing_sides(chest)]}}
+        return data | {key: on_scan_grid(mask[None], scan), "figures": chest, "warnings": missing_sides(chest)}
 
 
 def _require_lungs(scan: Image, lung: np.ndarray, boundary: np.ndarray) -> None:

@@ -1,18 +1,22 @@
 """Write a complete bundle: for shipped weights, and at the end of a training run."""
 
+import copy
 import json
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
+from monai.transforms import Compose
 
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import PathLike, write_bytes, write_json
 from monai_lesionseg.io.weights import State, read_fitting_weights, save_tensors
-from monai_lesionseg.workflows.configs import MODEL_IDS, ROOT, Bundle
+from monai_lesionseg.transforms import ToWorkingGridd
+from monai_lesionseg.workflows.configs import ROOT, Bundle, Config, needed_by, resolve
+from monai_lesionseg.workflows.segmenter import Model
 
-_CONFIGS = ("train.json", "inference.json", "evaluate.json", "multi_gpu_train.json")
 _MARK = "generated_by"
 
 
@@ -29,14 +33,27 @@ def require_empty(folder: Path) -> None:
         raise InputError(f"{folder}: it exists and is not empty. Choose another output folder.")
 
 
-def write_bundle(folder: Path, config: Mapping[str, Any], state: State, *, card: str, licence: str) -> None:
-    """Write the root configs with the model that ``config`` describes merged in, beside its weights."""
-    model = {key: config[key] for key in MODEL_IDS if key in config}
+def bundle_configs(training: Mapping[str, Any]) -> dict[str, Config]:
+    """The configs of a bundle, by file name, that predicts as a training config has taught its network to."""
+    own = training["train"]["preprocessing"]
+    if own not in ("@preprocessing", {"_target_": "Compose", "transforms": ["@preprocessing"]}):
+        # Steps were added for training, so prediction needs them too.
+        name = f"preprocessing_{sum(key.startswith('preprocessing') for key in training)}"
+        own = json.loads(json.dumps(own).replace('"@preprocessing"', f'"@{name}"'))
+        training = {**training, name: training["preprocessing"], "preprocessing": own}
     root = Bundle(ROOT)
-    write_json(folder / "configs/metadata.json", _metadata(root.config("metadata.json"), ConfigParser(dict(config))))
-    for name in _CONFIGS:
-        template = root.config(name)
-        write_json(folder / "configs" / name, {key: model.get(key, value) for key, value in template.items()})
+    inference = root.config() | needed_by(training, ["model"])
+    return {
+        "inference.json": inference,
+        "train.json": root.config("train.json") | needed_by(training, ["model", "augmentation", "crop_size", "loss"]),
+        "metadata.json": metadata_of(inference, root.config("metadata.json")) | {_MARK: "lesionseg"},
+        **{name: root.config(name) for name in ("evaluate.json", "multi_gpu_train.json")},
+    }
+
+
+def write_bundle(folder: Path, configs: Mapping[str, Config], state: State, *, card: str, licence: str) -> None:
+    for name, config in configs.items():
+        write_json(folder / "configs" / name, config)
     write_bytes(folder / "configs/logging.conf", (ROOT / "configs/logging.conf").read_bytes())
     write_bytes(folder / "docs/README.md", card.encode())
     write_bytes(folder / "LICENSE", licence.encode())
@@ -47,29 +64,60 @@ def write_shipped_bundle(output: PathLike, task: str | None = None, network: str
     """Write the bundle of a shipped task and network into an empty folder."""
     folder, bundle = Path(output), Bundle.choose(task, network)
     require_empty(folder)
-    parser = bundle.open("inference.json")
-    state = read_fitting_weights(parser.get_parsed_content("network_def"), parser.get_parsed_content("weights"))
-    card, licence = (
-        (ROOT / "models" / parser["task"] / name).read_text(encoding="utf-8") for name in ("README.md", "LICENSE")
-    )
-    write_bundle(folder, bundle.config("train.json"), state, card=card, licence=licence)
+    model = resolve(bundle.open(), "model")
+    card, licence = ((ROOT / "models" / model.task / name).read_text("utf-8") for name in ("README.md", "LICENSE"))
+    state = read_fitting_weights(model.network, model.weights)
+    write_bundle(folder, bundle_configs(bundle.config("train.json")), state, card=card, licence=licence)
     return folder
 
 
-def _metadata(metadata: dict[str, Any], parser: ConfigParser) -> dict[str, Any]:
-    labels, regions, channels, size = map(parser.get_parsed_content, ("labels", "regions", "channels", "roi_size"))
-    image, pred = metadata["network_data_format"]["inputs"]["image"], metadata["network_data_format"]["outputs"]["pred"]
-    has_context = parser.get_parsed_content("to_grid").context_mm
-    inputs = ["slice below", "image", "slice above"] if has_context else ["image"] * channels
-    names = {"0": "background", **labels}
-    metadata["task"] = metadata["description"] = (
-        f"Segmentation of {', '.join(labels.values())} in a {parser['subject']}"
-    )
-    image |= {
-        "modality": parser["modalities"][0],
-        "num_channels": channels,
-        "spatial_shape": size,
-        "channel_def": {str(n): name for n, name in enumerate(inputs)},
+def upgrade_bundle(folder: Path) -> str:
+    """Rewrite a bundle's configs in today's form, for MONAI Label and ``monai.bundle``, which read them as they are."""
+    bundle, originals = Bundle.choose(bundle=folder), folder / "configs-0.1.0"
+    inference = bundle.config()
+    if inference == json.loads((folder / "configs/inference.json").read_bytes()):
+        return f"{folder}: it is up to date."
+    if not originals.exists():
+        shutil.copytree(folder / "configs", originals)
+    configs = bundle_configs(bundle.config("train.json")) | {"train.json": bundle.config("train.json")}
+    configs["metadata.json"] = metadata_of(inference, bundle.config("metadata.json"))
+    del configs["inference.json"]
+    for name, config in (configs | {"inference.json": inference}).items():  # This one is last, since it marks the end.
+        write_json(folder / "configs" / name, config)
+    return f"{folder}: its configs are upgraded. The earlier ones are in {originals}."
+
+
+def working_grid_of(model: Model) -> ToWorkingGridd | None:
+    """The step that makes the network's channels, wherever in the preprocessing it stands."""
+    return next((step for step in steps_of(model.preprocessing) if isinstance(step, ToWorkingGridd)), None)
+
+
+def steps_of(transform: Any) -> list[Any]:
+    return list(Compose([transform]).flatten().transforms)
+
+
+def metadata_of(inference: Config, metadata: Config) -> Config:
+    """Metadata that describes a config's model. MONAI Label takes its labels from the first output, the mask."""
+    model: Model = resolve(ConfigParser(copy.deepcopy(inference)), "model")
+    (channels, *size), grid = model.input_shape, working_grid_of(model)
+
+    def tensor(kind: str, dtype: str, count: int, meanings: Iterable[str]) -> Config:
+        facts = {"type": "image", "format": kind, "modality": model.modalities[0], "num_channels": count}
+        facts |= {"spatial_shape": size, "dtype": dtype, "value_range": [], "is_patch_data": False}
+        return facts | {"channel_def": {str(n): meaning for n, meaning in enumerate(meanings)}}
+
+    inputs = ["slice below", "image", "slice above"] if grid and grid.context_mm else ["image"] * channels
+    outputs = {
+        "mask": tensor("segmentation", "uint8", 1, ["background", *model.labels.values()]),
+        "pred": tensor("classes", "float32", len(model.regions.names), model.regions.names),
     }
-    pred |= {"num_channels": len(regions), "spatial_shape": size, "channel_def": names, "logits": list(regions)}
-    return metadata | {"network": parser["network_def#_target_"], _MARK: "lesionseg"}
+    description = f"Segmentation of {', '.join(model.labels.values())} in a {model.subject}"
+    return metadata | {
+        "task": description,
+        "description": description,
+        "network": inference["network_def"]["_target_"],
+        "network_data_format": {
+            "inputs": {"image": tensor("magnitude", "float32", channels, inputs)},
+            "outputs": outputs,
+        },
+    }

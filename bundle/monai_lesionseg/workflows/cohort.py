@@ -1,144 +1,161 @@
-"""Many inputs, one output folder."""
+"""Many inputs, one output folder: a loop over a segmenter, and a folder that remembers what is done."""
 
 import contextlib
-import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from operator import call
 from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
 
 from monai_lesionseg import __version__
 from monai_lesionseg.engines.distributed import gather, own_share
 from monai_lesionseg.errors import InputError
-from monai_lesionseg.io.dicom_headers import Wanted
+from monai_lesionseg.fingerprint import fingerprint
 from monai_lesionseg.io.discovery import discover
 from monai_lesionseg.io.files import PathLike, Paths, as_paths
-from monai_lesionseg.io.weights import sha256_of
 from monai_lesionseg.reports.summary import SUMMARY_FILES, summary_files
-from monai_lesionseg.reports.writer import RenderReportd
+from monai_lesionseg.reports.writer import ReportWriter
+from monai_lesionseg.transforms.tensors import Data
 from monai_lesionseg.workflows.cases import Job, find_jobs
-from monai_lesionseg.workflows.configs import MODEL_IDS, running_config
+from monai_lesionseg.workflows.cohort_results import CaseResult, Results
 from monai_lesionseg.workflows.output_folder import OutputFolder
-from monai_lesionseg.workflows.pipeline import Data, Stages, run_cases
-from monai_lesionseg.workflows.results import CaseResult, Results
+from monai_lesionseg.workflows.pipeline import run_cases
+from monai_lesionseg.workflows.segmenter import Model, Segmenter
 
-_PIPELINE_IDS = (
-    *MODEL_IDS,
-    "preprocessing",
-    "inferer",
-    "postprocessing",
-    "writer",
-    "runtime",
-    "tile",
-    "tta",
-    "partners",
-    "rescale",
-    "tags",
-    "dicom",
-)
+type Run = Callable[[Sequence[Data]], Iterable[Any]]
 
 
-class Cohort:
-    """The run of ``inference.json``. Cases that the output folder already holds, unchanged, are not done again.
+def predict(
+    inputs: Paths,
+    output: PathLike,
+    *,
+    task: str | None = None,
+    network: str | None = None,
+    bundle: PathLike | None = None,
+    device: str = "auto",
+    runtime: str | None = None,
+    tile: bool | None = None,
+    tta: bool = False,
+    ensemble: bool = False,
+    **options: Any,
+) -> Results:
+    """Segment and measure scans, as ``lesionseg predict`` does. A case that fails is among the results.
+
+    The options are those of :class:`Segmenter` and of :func:`run_cohort`.
+
+    Raises:
+        InputError: if an option, the bundle or the output folder cannot be used.
+
+    Example:
+        ``predict("scan.nii.gz", "out")[0].infection_ratio``
+    """
+    segmenter = Segmenter(
+        task=task, network=network, bundle=bundle, device=device, runtime=runtime, tile=tile, tta=tta, ensemble=ensemble
+    )
+    return run_cohort(segmenter, inputs, output, **options)
+
+
+def measure_mask(image: PathLike, mask: PathLike, output: PathLike, **options: Any) -> Results:
+    """Write the report of a chest CT from a given mask: 1 left lung, 2 right lung, 3 infection."""
+    return run_cohort(Segmenter(device="cpu"), image, output, mask=mask, **options)
+
+
+def run_cohort(
+    segmenter: Segmenter,
+    inputs: Paths | None,
+    output: PathLike | None,
+    *,
+    rescale: Sequence[float] | None = None,
+    mask: PathLike | None = None,
+    lung_mask: PathLike | None = None,
+    lobes: PathLike | None = None,
+    tags: Sequence[str] = (),
+    dicom: bool = False,
+    share: Callable[[Run, Sequence[Data]], Iterable[Any]] = call,
+) -> Results:
+    """Write each case's results and a summary. Cases that the folder already holds, unchanged, are not done again.
 
     Args:
         inputs: files, DICOM series, folders or zip archives of either, or CSV files that list them.
-        wanted: which DICOM images among them are cases.
         rescale: the slope and intercept that turn every input's values into HU.
-        lung_mask: a mask to use instead of the predicted lung, for a single case.
-        lobes: a lobe mask, for a single case.
+        mask: a chest mask to measure. Like ``lung_mask`` and ``lobes``, it is for a single case.
+        tags: DICOM keywords to copy into the reports.
+        dicom: also write a DICOM SEG and SR.
+        share: applies a function to the list of cases. The command line divides pictures among processes with it.
     """
+    if not inputs or output is None:
+        raise InputError("Give an input and an output folder: --input SCAN --output_dir DIR.")
+    (folder,), model = as_paths(output), segmenter.model
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: it is a file, not a folder.")
+    writer = ReportWriter(model.labels, model.window, tags, dicom=dicom)
+    masks = {
+        key: Path(path) for key, path in {"given_mask": mask, "lung_mask": lung_mask, "lobes": lobes}.items() if path
+    }
+    jobs, skipped = find_jobs(as_paths(inputs), model.load_scan.wanted, ignore=_own_folders(folder))
+    if masks and sum(job.source is not None for job in jobs) > 1:
+        raise InputError(
+            f"{next(iter(masks.values()))}: one mask cannot serve {len(jobs)} cases. Give one scan, "
+            "or for predict a CSV with the columns case, path, and lung_mask or lobes."
+        )
+    OutputFolder(folder, "summary").require_replaceable(*SUMMARY_FILES)
 
-    def __init__(
-        self,
-        inputs: Paths | None,
-        output_dir: PathLike | None,
-        wanted: Wanted,
-        writer: RenderReportd,
-        rescale: Sequence[float] | None = None,
-        lung_mask: PathLike | None = None,
-        lobes: PathLike | None = None,
-    ) -> None:
-        if inputs in (None, "", [], ()) or output_dir is None:
-            raise InputError("Give an input and an output folder: --input SCAN --output_dir DIR.")
-        self.inputs, self.wanted = as_paths(inputs), wanted
-        self.output, self.writer, self.rescale = Path(str(output_dir)), writer, rescale
-        self.masks = {key: Path(path) for key, path in (("lung_mask", lung_mask), ("lobes", lobes)) if path}
-        self.config = {key: value for key, value in running_config().items() if key in _PIPELINE_IDS}
+    def write(case: Data) -> None:
+        result, name = segmenter.finish(case), case["job"].name
+        files = writer(name, result.scan, result.axial_mask, result.maps, result.report)
+        OutputFolder(folder / name).replace(files, case["key"])
 
-    def predict(self, stages: Stages, weights: PathLike) -> Results:
-        return self._run(self.masks, sha256_of(weights), stages)
+    settings = fingerprint(__version__, segmenter.fingerprint(), writer, rescale)
+    own = [replace(job, masks=job.masks | masks) for job in own_share(jobs)]
+    items: list[Data] = [
+        {"image": job.source, "job": job, "key": _key(job, settings), "rescale": rescale, **job.masks} for job in own
+    ]
+    pending = [
+        item for item in items if item["image"] and not OutputFolder(folder / item["job"].name).holds(item["key"])
+    ]
+    outcomes = share(partial(run_cases, segmenter=segmenter, finish=write), pending)
+    first = list(islice(outcomes := iter(outcomes), 1))  # Any processes start before the progress bar's thread does.
+    shown = tqdm(chain(first, outcomes), total=len(pending), unit="case", disable=None if len(pending) > 1 else True)
+    failures = {item["job"].name: outcome.message for item, outcome in zip(pending, shown, strict=True) if outcome}
 
-    def measure(self, measuring: Callable[[Data], Data], mask: PathLike) -> Results:
-        return self._run(self.masks | {"given_mask": Path(mask)}, "", Stages(measuring))
+    shares, is_writer = gather([_result_of(job, folder, failures.get(job.name, job.problem)) for job in own])
+    done = {result.case: result for results in shares for result in results}
+    results = Results(tuple(done[job.name] for job in jobs), tuple(skipped))
+    if is_writer:
+        OutputFolder(folder, "summary").replace(summary_files([case.row() for case in results], skipped))
+    return results
 
-    def _run(self, masks: dict[str, Path], weights: str, stages: Stages) -> Results:
-        if self.output.exists() and not self.output.is_dir():
-            raise InputError(f"{self.output}: it is a file, not a folder.")
-        jobs, skipped = find_jobs(self.inputs, self.wanted, ignore=self._own_folders())
-        if masks and sum(job.source is not None for job in jobs) > 1:
-            raise InputError(
-                f"{next(iter(masks.values()))}: one mask cannot serve {len(jobs)} cases. Give one scan, "
-                "or for predict a CSV with the columns case, path, and lung_mask or lobes."
-            )
-        OutputFolder(self.output, "summary").require_replaceable(*SUMMARY_FILES)
 
-        done: dict[str, CaseResult] = {}
-        items: list[Data] = []
-        for job in own_share(jobs):
-            job = replace(job, masks=job.masks | masks)
-            key = self._key(job, weights)
-            if job.source is None:
-                done[job.name] = self._failed(job, job.problem)
-            elif OutputFolder(self.output / job.name).holds(key):
-                done[job.name] = self._succeeded(job)
-            else:
-                items.append(
-                    {
-                        "image": job.source,
-                        "case": job.name,
-                        "rescale": self.rescale,
-                        "job": job,
-                        "key": key,
-                        **job.masks,
-                    }
-                )
-        are_pictures = all(item["image"].format.endswith("picture") for item in items)
-        for item, outcome in zip(items, run_cases(items, stages, self._write, may_fork=are_pictures), strict=True):
-            done[item["case"]] = self._failed(item["job"], outcome) if isinstance(outcome, str) else outcome
+def items_in(inputs: Paths | None, model: Model) -> list[Data]:
+    """The cases under the inputs, as the items of a MONAI data set."""
+    jobs, _ = find_jobs(as_paths(inputs or []), model.load_scan.wanted)
+    return [{"case": job.name, "image": job.source or job.input, **job.masks} for job in jobs]
 
-        shares, is_writer = gather(done)
-        done = {name: result for share in shares for name, result in share.items()}
-        results = Results(tuple(done[job.name] for job in jobs), tuple(skipped))
-        if is_writer:
-            OutputFolder(self.output, "summary").replace(summary_files([case.row() for case in results], skipped))
-        return results
 
-    def _own_folders(self) -> list[Path]:
-        """The results of an earlier run, which may lie among the inputs but are none."""
-        cases = [path for path in self.output.glob("*") if OutputFolder(path).hashes]
-        return [path.resolve() for path in (self.output, *cases)]
+def _own_folders(output: Path) -> list[Path]:
+    """The results of an earlier run, which may lie among the inputs but are none."""
+    return [path.resolve() for path in (output, *(path for path in output.glob("*") if OutputFolder(path).hashes))]
 
-    def _key(self, job: Job, weights: str) -> str:
-        """A hash of everything that a case's results depend on."""
-        files = list(job.source.files) if job.source else []
-        for path in job.masks.values():
-            with contextlib.suppress(InputError):
-                files += [file for source in discover(path).sources for file in source.files]
-        stamps = [file.stamp() for file in files if file.path.exists()]
-        facts = __version__, self.config, weights, job.masks, stamps
-        return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()
 
-    def _write(self, data: Data) -> CaseResult:
-        OutputFolder(self.output / data["case"]).replace(self.writer(data)["files"], data["key"])
-        return self._succeeded(data["job"])
+def _key(job: Job, settings: str) -> str:
+    """A hash of everything that a case's results depend on."""
+    files = list(job.source.files) if job.source else []
+    for path in job.masks.values():
+        with contextlib.suppress(InputError):
+            files += [file for source in discover(path).sources for file in source.files]
+    return fingerprint(settings, job.masks, [file.stamp() for file in files if file.path.exists()])
 
-    def _succeeded(self, job: Job) -> CaseResult:
-        folder = self.output / job.name
-        report = json.loads((folder / "report.json").read_bytes())
-        return CaseResult(job.name, job.input, " ".join(report["warnings"]), folder, report)
 
-    def _failed(self, job: Job, message: str) -> CaseResult:
+def _result_of(job: Job, output: Path, failure: str) -> CaseResult:
+    folder = output / job.name
+    if failure:
         with contextlib.suppress(OSError):
-            OutputFolder(self.output / job.name).clear()
-        return CaseResult(job.name, job.input, message)
+            OutputFolder(folder).clear()
+        return CaseResult(job.name, job.input, failure)
+    report = json.loads((folder / "report.json").read_bytes())
+    return CaseResult(job.name, job.input, " ".join(report["warnings"]), folder, report)

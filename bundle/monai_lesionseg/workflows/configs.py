@@ -1,44 +1,29 @@
-"""Find, merge and open the bundle configs."""
+"""Find, merge and open a bundle's configs."""
 
-import inspect
+import copy
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigParser
+from monai.bundle import ConfigParser, ReferenceResolver
+from monai.bundle.utils import merge_kv
 
+import monai_lesionseg.networks  # noqa: F401  (This lets MONAI find the networks by their bare names.)
 from monai_lesionseg.choices import ALL_NETWORKS, DEFAULT_NETWORKS, DEFAULT_TASK, NETWORKS, SHIPPED_TASKS, TASKS
 from monai_lesionseg.errors import InputError, reading, user_errors
 from monai_lesionseg.io.files import PathLike
-from monai_lesionseg.io.weights import sha256_of
+from monai_lesionseg.workflows.migration import migrate_config
+
+type Config = dict[str, Any]
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1]
 """The root bundle: inside an installed package, or the checkout."""
 
-MODEL_IDS = (
-    "task",
-    "subject",
-    "modalities",
-    "labels",
-    "regions",
-    "nested",
-    "channels",
-    "grid_size",
-    "roi_size",
-    "window",
-    "flips",
-    "network_def",
-    "load_scan",
-    "to_grid",
-    "to_mask",
-    "to_result",
-    "augmentation",
-    "crop_size",
-    "loss",
-)
-"""The config ids that belong with a set of weights, and travel with them into a bundle."""
+CIRCUMSTANCES = ("bundle_root", "weights", "device", "runtime", "workers", "dataset_dir", "output_dir")
+"""The ids that say where and on what a config runs, and not what it computes."""
 
 
 @dataclass(frozen=True)
@@ -81,33 +66,24 @@ class Bundle:
         overlays = f"configs/tasks/{task}.json", f"configs/networks/{network or DEFAULT_NETWORKS[task]}.json"
         return cls(ROOT, tuple(ROOT / name for name in overlays if (ROOT / name).exists()))
 
-    def under(self, *names: str) -> Bundle:
-        """The bundle under further overlays from the root's configs."""
-        return replace(self, overlays=(*self.overlays, *(ROOT / "configs" / name for name in names)))
+    def under(self, *overlays: PathLike) -> Bundle:
+        """The bundle under further overlays. A relative path is one of the root's configs."""
+        return replace(self, overlays=(*self.overlays, *(ROOT / "configs" / path for path in overlays)))
 
-    def partners(self) -> list[dict[str, Any]]:
-        """The config items of the task's other shipped networks, for an ensemble."""
-        if self.root != ROOT:
-            raise InputError(f"{self.root}: --ensemble joins the shipped networks, and this bundle is one network.")
-        own = self.config("inference.json")
-        others = (Bundle.choose(own["task"], name).open("inference.json") for name in NETWORKS)
-        return [
-            {
-                "network": own["network"] | {"network": other["network_def"], "path": other["weights"]},
-                "sha256": sha256_of(resolve(other, "weights")),
-            }
-            for other in others
-            if other["weights"] != own["weights"]
-        ]
-
-    def config(self, *names: str) -> dict[str, Any]:
-        """The named configs, merged in order, under the overlays."""
+    def config(self, name: str = "inference.json") -> Config:
+        """One of the bundle's configs, in today's form, under the overlays."""
         with reading(self.root, "a bundle"):
-            return ConfigParser.load_config_files([*(self.root / "configs" / name for name in names), *self.overlays])
+            own, today = (ConfigParser.load_config_file(root / "configs" / name) for root in (self.root, ROOT))
+        parser = ConfigParser(migrate_config(own, today))
+        for overlay in self.overlays:
+            with reading(overlay, "an overlay of the config"):
+                for key, value in ConfigParser.load_config_file(overlay).items():
+                    merge_kv(parser, key, value)
+        return parser.get()
 
-    def open(self, *names: str, device: str = "auto", **overrides: Any) -> ConfigParser:
-        """A parser for the named configs. An override of None changes nothing, and text is never run as code."""
-        parser = ConfigParser(self.config(*names))
+    def open(self, name: str = "inference.json", *, device: str = "auto", **overrides: Any) -> ConfigParser:
+        """A parser for one of the configs. An override of None changes nothing, and text is never run as code."""
+        parser = ConfigParser(self.config(name))
         overrides |= {"bundle_root": self.root, "device": None if device == "auto" else device}
         for key, value in overrides.items():
             if isinstance(value, str) and re.search("^[$@%]|[@%](#|::)", value):
@@ -117,15 +93,21 @@ class Bundle:
         return parser
 
 
-def as_path(path: PathLike | None) -> Path | None:
-    """A path for a config, which leaves a ``Path`` alone whatever its characters."""
-    return None if path is None else Path(path)
-
-
 def resolve(parser: ConfigParser, config_id: str) -> Any:
     """Make an item of a config, raising a user's error as itself."""
     with user_errors():
         return parser.get_parsed_content(config_id)
+
+
+def needed_by(config: Mapping[str, Any], ids: Iterable[str]) -> Config:
+    """A copy of these ids of a config and of all that they refer to, directly or not, but for its circumstances."""
+    needed: set[str] = set()
+    waiting = {"imports", *ids}
+    while waiting := (waiting & config.keys()) - {*needed, *CIRCUMSTANCES}:
+        needed |= waiting
+        references = [ref for key in waiting for ref in ReferenceResolver.find_refs_in_config(config[key], key)]
+        waiting = {ReferenceResolver.split_id(ref)[0] for ref in references}
+    return {key: copy.deepcopy(value) for key, value in config.items() if key in needed}
 
 
 def announce(outcome: Any) -> None:
@@ -133,16 +115,3 @@ def announce(outcome: Any) -> None:
     print(outcome)
     if not outcome.ok:
         raise SystemExit(1)
-
-
-def running_config() -> dict[str, Any]:
-    """The config, with all its overlays and overrides, that is instantiating the caller.
-
-    MONAI gives a component no handle on its config, yet a run has to record it and pass it on to its bundle.
-    """
-    frame = inspect.currentframe()
-    while frame is not None:
-        if isinstance(parser := frame.f_locals.get("self"), ConfigParser):
-            return {key: value for key, value in parser.get().items() if key != parser.meta_key}
-        frame = frame.f_back
-    raise RuntimeError("This component can only be made by a bundle config.")

@@ -14,9 +14,9 @@ from monai_lesionseg.io.nifti import encode_nifti
 from monai_lesionseg.io.readers import read_image
 from monai_lesionseg.measure.sides import INFECTION
 from monai_lesionseg.reports.views import View
+from monai_lesionseg.workflows.cohort import predict
+from monai_lesionseg.workflows.cohort_results import CaseResult
 from monai_lesionseg.workflows.output_folder import OutputFolder
-from monai_lesionseg.workflows.prediction import predict
-from monai_lesionseg.workflows.results import CaseResult
 
 
 @dataclass(frozen=True)

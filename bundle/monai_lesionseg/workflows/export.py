@@ -13,8 +13,8 @@ from monai_lesionseg import __version__
 from monai_lesionseg.engines.runtime import run_onnx
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import PathLike, write_bytes
-from monai_lesionseg.io.weights import sha256_of
-from monai_lesionseg.workflows.configs import Bundle, resolve
+from monai_lesionseg.workflows.bundles import steps_of, working_grid_of
+from monai_lesionseg.workflows.segmenter import Segmenter
 
 _TOLERANCE = 0.002  # In probability.
 _FREE_BATCH = ({0: torch.export.Dim("batch")},)
@@ -34,14 +34,13 @@ def export(
         raise InputError(f"{path}: end the name in .onnx, in .pt2 for torch.export, or in .ts for TorchScript.")
     if path.exists():
         raise InputError(f"{path}: it exists. Remove it, or choose another name.")
-    parser = Bundle.choose(task, network, bundle).open("inference.json", device="cpu")
-    net = resolve(parser, "network").eval()
-    facts = {
-        key: resolve(parser, key) for key in ("modalities", "channels", "roi_size", "grid_size", "window", "nested")
-    }
-    facts |= {key: getattr(resolve(parser, "to_grid"), key) for key in ("crop_to_body", "context_mm")}
-    facts |= {"regions": list(resolve(parser, "regions"))}
-    facts |= {"weights_sha256": sha256_of(resolve(parser, "weights")), "version": __version__}
+    segmenter = Segmenter(task=task, network=network, bundle=bundle, device="cpu")
+    model, net, grid = segmenter.model, segmenter.network, working_grid_of(segmenter.model)
+    facts: dict[str, Any] = {"modalities": model.modalities, "channels": model.input_shape[0]}
+    facts |= {"roi_size": model.input_shape[1:], "regions": model.regions.names, "within": model.regions.within}
+    facts |= {"nested": model.regions.is_nested, **segmenter.made_by, "version": __version__}
+    facts |= {"grid_size": grid and grid.size, "steps": [type(step).__name__ for step in steps_of(model.preprocessing)]}
+    facts |= {key: getattr(grid, key, None) for key in ("window", "crop_to_body", "context_mm")}
     metadata = json.dumps(facts | _instructions(facts), indent=1)
 
     probe = torch.rand(3, facts["channels"], *facts["roi_size"], generator=torch.Generator().manual_seed(0))
@@ -74,7 +73,9 @@ def _instructions(facts: dict[str, Any]) -> dict[str, str]:
             f"The channels are the slices n below, at and n above each slice, where n is {facts['context_mm']} mm over "
             "the step between slices, rounded, and at least 1. The first and last slices stand in for those beyond. "
         )
-    rule = "its logit and all earlier ones are above 0" if facts["nested"] else "its logit is the highest and above 0"
+    rule = "its logit is above 0, is the highest of its siblings', and the pixel is in the region that it is `within`"
+    if len(facts["steps"]) > 2:
+        channels += "The bundle's config has further `steps`, which must be done in their order too. "
     return {
         "preprocessing": (
             f"{take}{crop}Clip the values (HU for a CT) to {window}, and scale that range to 0..1. {resize}{tile}"

@@ -1,133 +1,77 @@
-"""Run cases through a config's parts, so that reading and writing overlap inference and a bad case fails alone."""
+"""Run many cases through a segmenter, so that reading and writing overlap inference, and a bad case fails alone."""
 
 import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
-from typing import Any
 
-import torch
-from ignite.engine import Events
-from monai.engines import SupervisedEvaluator
-from tqdm import tqdm
-
-from monai_lesionseg.engines.allocator import keep_freed_memory
 from monai_lesionseg.errors import InputError, root_cause
-from monai_lesionseg.workflows.forks import forked, safe_forks
+from monai_lesionseg.transforms.tensors import Data
+from monai_lesionseg.workflows.segmenter import Segmenter
 
 logger = logging.getLogger(__name__)
-
-type Data = dict[str, Any]
 
 _GROUP_CASES, _GROUP_BYTES = 32, 8 << 20
 
 
 @dataclass(frozen=True)
-class Stages:
-    """A config's parts. Without an ``evaluator``, no network runs between the other two."""
+class Failure:
+    """Why a case has no result."""
 
-    preprocessing: Callable[[Data], Data]
-    evaluator: SupervisedEvaluator | None = None
-    postprocessing: Callable[[Data], Data] = dict
+    message: str
 
 
-@dataclass
-class _Case:
-    """An item on its way. Its ``data`` gives way to a ``failure`` at the first step that raises."""
+type Group = list[tuple[Data, Data | Failure]]
+"""Items, each with what has become of it."""
 
-    item: Data
-    data: Any
-    failure: str = ""
 
-    def apply(self, step: Callable[[Data], object]) -> None:
-        try:
-            self.data = None if self.failure else step(self.data)
-        except Exception as error:
-            self.fail(error)
-
-    def fail(self, error: BaseException) -> None:
-        cause, self.data = root_cause(error), None
-        if isinstance(cause, InputError):
-            self.failure = str(cause)
-        else:
-            logger.debug("%s failed", self.item["image"], exc_info=error)
-            self.failure = f"{self.item['image']}: {type(cause).__name__}: {cause}"
+def attempt[Outcome](step: Callable[[], Outcome], item: Data) -> Outcome | Failure:
+    """What a step gives, or else why it failed for the item."""
+    try:
+        return step()
+    except Exception as error:
+        if isinstance(cause := root_cause(error), InputError):
+            return Failure(str(cause))
+        logger.debug("%s failed", item["image"], exc_info=error)
+        return Failure(f"{item['image']}: {type(cause).__name__}: {cause}")
 
 
 def run_cases[Outcome](
-    items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome], *, may_fork: bool = False
-) -> list[Outcome | str]:
-    """For each item, in order, what ``finish`` gives or else why it failed.
+    items: Sequence[Data], segmenter: Segmenter, finish: Callable[[Data], Outcome]
+) -> Generator[Outcome | Failure]:
+    """For each item, in order, what ``finish`` makes of its logits.
 
-    Args:
-        may_fork: the cases are small, and ``finish`` changes nothing in memory.
-    """
-    keep_freed_memory(32)
-    run = partial(_overlapped, stages=stages, finish=finish)
-    on_cpu = stages.evaluator is not None and torch.device(stages.evaluator.state.device or "cpu").type == "cpu"
-    count = safe_forks(len(items)) if may_fork and on_cpu else 0
-    with forked(run, items, count) if count else closing(run(items)) as outcomes:
-        return list(tqdm(outcomes, total=len(items), unit="case", disable=None if len(items) > 1 else True))
-
-
-def _overlapped[Outcome](
-    items: Sequence[Data], stages: Stages, finish: Callable[[Data], Outcome]
-) -> Generator[Outcome | str]:
-    """Read one group of cases, and write another, while the network runs on a third.
-
-    Small cases travel in groups, since a run of the evaluator costs more than a picture does. A large case ends its
-    group.
+    One group of cases is read and another is finished while the network runs on a third. Small cases travel in
+    groups, so that every core has a picture to run on. A large case ends its group.
     """
 
-    def write(group: list[_Case]) -> list[Outcome | str]:
-        for case in group:
-            case.apply(stages.postprocessing)
-            case.apply(finish)
-        return [case.failure or case.data for case in group]
+    def finish_one(case: Data) -> Outcome:
+        segmenter.infer([case])
+        return finish(case)
+
+    def finish_all(group: Group) -> list[Outcome | Failure]:
+        return [case if isinstance(case, Failure) else attempt(partial(finish_one, case), item) for item, case in group]
 
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-        groups = _prepared_groups(items, stages.preprocessing)
-        read: Future[list[_Case]] = reader.submit(next, groups, [])
-        written: Future[list[Outcome | str]] = writer.submit(write, [])
+        groups = _prepared_groups(items, segmenter)
+        read: Future[Group] = reader.submit(next, groups, [])
+        written = writer.submit(finish_all, [])
         while group := read.result():
             read = reader.submit(next, groups, [])
-            if stages.evaluator is not None:
-                for _, alike in groupby((c for c in group if not c.failure), lambda c: c.data["image"].shape):
-                    _infer(stages.evaluator, list(alike))
-            earlier, written = written, writer.submit(write, group)
+            # A failure inside the network leaves its cases without logits. Each then runs alone, in `finish_all`.
+            attempt(partial(segmenter.infer, [case for _, case in group if not isinstance(case, Failure)]), group[0][0])
+            earlier, written = written, writer.submit(finish_all, group)
             yield from earlier.result()
         yield from written.result()
 
 
-def _prepared_groups(items: Sequence[Data], prepare: Callable[[Data], Data]) -> Iterator[list[_Case]]:
+def _prepared_groups(items: Sequence[Data], segmenter: Segmenter) -> Iterator[Group]:
     group, size = [], 0
     for count, item in enumerate(items, start=1):
-        group.append(case := _Case(item, item))
-        case.apply(prepare)
-        size += 0 if case.failure else case.data["scan"].voxels.nbytes
+        case = attempt(partial(segmenter.prepare, item), item)
+        group.append((item, case))
+        size += 0 if isinstance(case, Failure) else case["scan"].voxels.nbytes
         if size >= _GROUP_BYTES or len(group) == _GROUP_CASES or count == len(items):
             yield group
             group, size = [], 0
-
-
-def _infer(evaluator: SupervisedEvaluator, cases: Sequence[_Case]) -> None:
-    """Put ``pred``, with an ensemble's members along its first axis, in place of each case's ``image``."""
-    images = [case.data.pop("image") for case in cases]
-    batch = {"image": torch.stack(images) if images[1:] else images[0][None]}  # A scan is too large to copy.
-    evaluator.data_loader, evaluator.state.epoch_length = [batch], 1
-    evaluator.logger.disabled = True  # It would log each failure, without the cause.
-    errors: list[BaseException] = []
-    # An engine that an exception has passed through skips its next run, so the exception goes around it.
-    with evaluator.add_event_handler(Events.EXCEPTION_RAISED, lambda _, error: errors.append(error)):
-        evaluator.run()
-    output: Any = evaluator.state.output
-    state = evaluator.state
-    evaluator.data_loader, state.dataloader, state.output, state.batch = [], None, None, None  # Let go of the cases.
-    for index, case in enumerate(cases):
-        if errors:
-            case.fail(errors[0])
-        else:
-            case.data["pred"] = output["pred"][index :: len(cases)]

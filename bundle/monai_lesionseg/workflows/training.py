@@ -1,9 +1,11 @@
 """``prepare`` and ``train``: fronts to the data sets and to ``train.json``."""
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from monai_lesionseg.choices import RECIPES
@@ -42,12 +44,14 @@ def train(
     finetune: bool = False,
     own_labels: bool = False,
     tile: bool = False,
+    overlays: Sequence[PathLike] = (),
     settings: Sequence[str] = (),
 ) -> Path:
     """Run ``train.json``, as ``lesionseg train`` does, and give the folder of the trained bundle.
 
     Args:
         recipe: a paper's. It also trains that paper's network, unless another is named.
+        overlays: JSON or YAML files whose ids replace those of the config.
         settings: overrides, each ``ID=VALUE`` with a value or plain text. An id that the config lacks is an error.
     """
     if recipe is not None and recipe not in RECIPES:
@@ -61,9 +65,10 @@ def train(
         labels = _labels_of(as_paths(dataset))
     if recipe:
         chosen = chosen.under(f"recipes/{recipe}.json")
-    parser = chosen.open(
+    if is_torchrun():
+        chosen = chosen.under("multi_gpu_train.json")
+    parser = chosen.under(*(Path(path).absolute() for path in overlays)).open(
         "train.json",
-        *(["multi_gpu_train.json"] if is_torchrun() else []),
         dataset_dir=as_paths(dataset),
         output_dir=Path(output),
         device=device,
@@ -75,6 +80,8 @@ def train(
         parser["grid_size"] = None
     for setting in settings:
         override(parser, setting)
+    parser.resolve_macro_and_relative_ids()
+    parser["training_run#config"] = MappingProxyType(copy.deepcopy(parser.get()))  # MONAI looks into dicts alone.
     for config_id in ("initialize", "training", "finalize"):
         if config_id in parser:
             resolve(parser, config_id)

@@ -1,42 +1,35 @@
-"""Share small cases among copies of this process. Their work is mostly Python's, which threads cannot share."""
+"""Share a cohort of pictures among copies of the command's process, since their work is mostly Python's."""
 
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
 import torch
 
+from monai_lesionseg.engines.distributed import is_torchrun
 from monai_lesionseg.io.files import forget_archives
 
 _CHUNK = 32
 _inherited: dict[str, Any] = {}
 
 
-def safe_forks(cases: int) -> int:
-    """How many copies are worth making. A copy has no threads but one, so none is made once others may hold locks."""
-    is_alone = threading.active_count() == 1 and multiprocessing.parent_process() is None
-    if sys.platform != "linux" or not is_alone or "openvino" in sys.modules or torch.distributed.is_initialized():
-        return 0
-    count = min(torch.get_num_threads(), cases // _CHUNK)
-    return count if count > 1 else 0
-
-
-@contextmanager
-def forked[Item, Outcome](
-    run: Callable[[Sequence[Item]], Iterator[Outcome]], items: Sequence[Item], count: int
-) -> Iterator[Iterator[Outcome]]:
-    """What ``run`` gives for all the items, in order, from ``count`` processes with a core each."""
+def share_among_cores(run: Callable[[Sequence[Any]], Iterable[Any]], items: Sequence[Any]) -> Iterator[Any]:
+    """What ``run`` gives for all the items, in order. The command calls this before any network has run."""
+    count = min(torch.get_num_threads(), len(items) // _CHUNK)
+    are_pictures = all(item["image"].format.endswith("picture") for item in items)
+    if count < 2 or not are_pictures or sys.platform != "linux" or is_torchrun() or torch.cuda.is_initialized():
+        yield from run(items)
+        return
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (run, items))
     try:
-        yield chain.from_iterable(pool.map(_run_chunk, range(0, len(items), _CHUNK)))
+        yield from chain.from_iterable(pool.map(_run_chunk, range(0, len(items), _CHUNK)))
     except BrokenProcessPool:
         raise ChildProcessError("A worker was killed. The same command takes up the rest.") from None
     finally:

@@ -1,4 +1,4 @@
-"""What predicting and measuring return."""
+"""What a run over a cohort returns: a line for each case, without its voxels."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field

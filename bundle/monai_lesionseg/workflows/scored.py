@@ -1,10 +1,10 @@
-"""Score labelled cases, and write what came out."""
+"""The outcome of an evaluation, and its files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from monai_lesionseg import __version__
 from monai_lesionseg.io.files import encode_json
@@ -12,8 +12,8 @@ from monai_lesionseg.io.tables import encode_table
 from monai_lesionseg.measure.scores import CaseScore, intervals, summarize
 from monai_lesionseg.reports.gallery import Gallery
 from monai_lesionseg.reports.summary import printable
+from monai_lesionseg.transforms.tensors import Data
 from monai_lesionseg.workflows.output_folder import OutputFolder
-from monai_lesionseg.workflows.pipeline import Data, Stages, run_cases
 
 SCHEMA_VERSION = 1
 
@@ -25,6 +25,14 @@ class Evaluation:
     items: Sequence[Data]
     outcomes: Sequence[CaseScore | str]
     gallery: Gallery
+
+    @classmethod
+    def of(
+        cls, items: Sequence[Data], failures: Mapping[int, str], scores: Iterable[CaseScore], gallery: Gallery
+    ) -> Self:
+        """From the failures by their items' indices, and the other items' scores in order."""
+        remaining = iter(scores)
+        return cls(items, [failures.get(index) or next(remaining) for index in range(len(items))], gallery)
 
     def __str__(self) -> str:
         lines = [
@@ -72,17 +80,6 @@ class Evaluation:
     def intervals(self) -> dict[str, tuple[float, float]]:
         """The 95% bootstrap interval of each figure, over patients."""
         return intervals(self.scores, [row["patient"] for row in self.cases if row["status"] == "ok"])
-
-
-def score_cases(items: Sequence[Data], stages: Stages, window: Sequence[float] | None = None) -> Evaluation:
-    """Run each item through the stages, of which one must give it a ``score``."""
-    gallery = Gallery(window)
-
-    def finish(data: Data) -> CaseScore:
-        gallery.add(data)
-        return data["score"]
-
-    return Evaluation(items, run_cases(items, stages, finish), gallery)
 
 
 class EvaluationFolder(OutputFolder):
