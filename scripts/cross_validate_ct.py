@@ -1,8 +1,9 @@
 """Cross-validate a CT setting: python scripts/cross_validate_ct.py DATA OUTPUT [--network NETWORK] [--set ID=VALUE]
 
 Each half of the patients in train and val, with half of the loose slices, is scored by a run on the other half.
-Unlike `lesionseg evaluate --folds`, it keeps both groups of labellers in each half, always trains on the slices that
-have lungs alone, and scores volumes and slices apart. It resumes where it was stopped.
+Unlike `lesionseg evaluate --folds`, it keeps both groups of labellers in each half, always trains on the model-labelled
+cases, and scores volumes and slices apart. The weights that labelled those cases have seen both halves, which flatters
+the scores a little. It resumes where it was stopped.
 """
 
 import argparse
@@ -10,13 +11,13 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from label_ct import write_datalist
 from monai_lesionseg import evaluate
 from monai_lesionseg.datasets import encode_datalist, read_cases
 from monai_lesionseg.datasets.case import Case
 from monai_lesionseg.io.files import write_bytes
 from monai_lesionseg.measure.scores import CaseScore, summarize
 from monai_lesionseg.workflows.training import train
-from train_weights import CT_FOLDERS
 
 FIRST_HALF = {"coronacases_003", "coronacases_005", "coronacases_007", "coronacases_010"}
 FIRST_HALF |= {"radiopaedia_7", "radiopaedia_10", *(f"sirm_{number:03}" for number in range(1, 36))}
@@ -24,7 +25,7 @@ FIGURES = ("lung_dice", "infection_dice", "infection_pooled_dice", "ratio_error_
 
 
 def split_of(case: Case, half: int) -> str:
-    if case.image.match("ct-lungs-only/*/*") or (case.patient in FIRST_HALF) != (half == 1):
+    if case.image.parts[-3] in ("ct-lungs-only", "ct-other") or (case.patient in FIRST_HALF) != (half == 1):
         return "train"
     return "slices" if case.image.match("ct-slices/*/*") else "volumes"
 
@@ -40,7 +41,7 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
 
-    cases = [case for case in read_cases([options.data / name for name in CT_FOLDERS]) if case.split != "test"]
+    cases = read_cases(write_datalist(options.data, options.output / "labels"))
     scores: dict[str, list[CaseScore]] = {"volumes": [], "slices": []}
     for half in (1, 2):
         run = options.output / f"half-{half}"

@@ -2,12 +2,16 @@
 
 The run goes into runs/TASK-NETWORK and resumes from there. Its weights replace those in models/ only if they score
 better on the validation split. The shipped ones were made with OMP_NUM_THREADS=1.
+
+A CT run starts from the shipped weights, and also learns from the labels that scripts/label_ct.py makes with them. Its
+two validation patients cannot decide, so it replaces nothing without --ship. Judge it by scripts/check_ct.py first.
 """
 
 import argparse
 import logging
 from pathlib import Path
 
+from label_ct import write_datalist
 from monai_lesionseg import evaluate
 from monai_lesionseg.choices import NETWORKS
 from monai_lesionseg.io.weights import read_weights, save_tensors
@@ -15,12 +19,11 @@ from monai_lesionseg.workflows.configs import Bundle, resolve
 from monai_lesionseg.workflows.training import train
 
 FOLDERS = {"ct": "ct", "cxr": "covid-qu-ex", "breast": "busi", "polyp": "kvasir-seg", "skin": "isic2017"}
-CT_FOLDERS = ("ct", "ct-slices", "ct-lungs-only")
 WARP = "augmentation#transforms#0#"
 COARSE = f"grid_size=[128,128] roi_size=[128,128] crop_size=[128,128] {WARP}bend=2"
 STAGES = {
-    ("ct", "msdcanet"): ["epochs=80"],
-    ("ct", "mslunet"): ["epochs=60"],
+    ("ct", "msdcanet"): ["epochs=78 finetune=true learning_rate=0.005"],
+    ("ct", "mslunet"): ["epochs=44 finetune=true learning_rate=0.005"],
     ("cxr", "msdcanet"): ["epochs=64 healthy_weight=2"],
     ("cxr", "mslunet"): [f"epochs=20 healthy_weight=2.2 learning_rate=0.005 {WARP}zoom=1.3"],
     ("breast", "msdcanet"): ["epochs=130 healthy_weight=0.6"],
@@ -39,12 +42,13 @@ def main() -> None:
     parser.add_argument("task", choices=FOLDERS)
     parser.add_argument("network", choices=NETWORKS)
     parser.add_argument("--runs", type=Path, default=Path("runs"))
+    parser.add_argument("--ship", action="store_true", help="replace the shipped weights whatever they score")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
     task, network = options.task, options.network
     run, dataset = options.runs / f"{task}-{network}", options.data / FOLDERS[task]
-    sources = [options.data / name for name in CT_FOLDERS] if task == "ct" else dataset
+    sources = write_datalist(options.data, options.runs / "ct-labels") if task == "ct" else dataset
     start: list[str] = []
     for number, stage in enumerate(STAGES[task, network], start=1):
         settings = ["val_interval=50", *stage.split(), *start]
@@ -58,7 +62,7 @@ def main() -> None:
     if shipped.exists():
         old = evaluate(dataset, run / "val-old", split="val", task=task, network=network).summary[f"{region}_dice"] or 0
     print(f"Validation Dice {new:.4f}, against the shipped weights' {old:.4f}")
-    if new > old:
+    if options.ship or (new > old and task != "ct"):
         # Kernels are nearly all of the size. Batch statistics stay in single precision, where they cannot overflow.
         state = read_weights(bundle / "models/model.pt")
         save_tensors(shipped, {name: value.half() if value.ndim == 4 else value for name, value in state.items()})

@@ -1,4 +1,3 @@
-import importlib
 import json
 import shutil
 
@@ -14,6 +13,7 @@ from monai_lesionseg import InputError, Segmenter, __version__, predict
 from monai_lesionseg.cli import main
 from monai_lesionseg.engines.runtime import run_onnx
 from monai_lesionseg.workflows.configs import Bundle
+from write_configs import current_configs
 
 NETWORKS = {"msdcanet": "MSDCANet", "mslunet": "MSLUnet"}
 
@@ -40,9 +40,8 @@ def files(bundle):
     return {"config_file": str(bundle / "configs/inference.json"), "meta_file": str(bundle / "configs/metadata.json")}
 
 
-def test_the_generated_configs_are_current(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    for name, config in importlib.import_module("write_configs").current_configs().items():
+def test_the_generated_configs_are_current():
+    for name, config in current_configs().items():
         assert Bundle(ROOT).config(name) == config, "Run scripts/write_configs.py."
     assert config["required_packages_version"] == {"monai-lesionseg": __version__}
 

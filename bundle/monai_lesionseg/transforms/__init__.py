@@ -7,7 +7,7 @@ from monai_lesionseg.transforms.augment import (
     RandLesionFreeBatch,
     RandWarpBatch,
 )
-from monai_lesionseg.transforms.chest import LoadChestMaskd, MeasureChestd, SplitSidesd
+from monai_lesionseg.transforms.chest import LoadChestMaskd, MeasureChestd, RefuseNoised, SplitSidesd
 from monai_lesionseg.transforms.ensemble import CombineMembersd
 from monai_lesionseg.transforms.load import LoadScand, LoadTruthd
 from monai_lesionseg.transforms.logits import DropSmallPartsd, DropWeakPartsd, SmoothAcrossSlicesd

@@ -13,10 +13,12 @@ from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.measure.chest import Chest, measure_chest
 from monai_lesionseg.measure.coverage import cut_ends, slice_areas
 from monai_lesionseg.measure.lobes import Lobe, measure_lobes
+from monai_lesionseg.measure.noise import noise_hu
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT, code_sides, dividing_columns, share_on_right
 from monai_lesionseg.transforms.tensors import Data, mask_of, on_scan_grid
 
 _MIN_LUNG_SHARE = 0.025  # Of the body's box, in the slice with the most lung.
+_GAS_HU = -975  # Even an emphysematous lung has slices whose median is above this.
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,23 @@ class LoadChestMaskd(MapTransform):
         return data | {self.keys[0]: on_scan_grid(mask[None], scan), "boundary": boundary}
 
 
+class RefuseNoised(MapTransform):
+    """Refuse a scan whose noise, as :func:`noise_hu` measures it, is beyond what the weights were shown to bear."""
+
+    def __init__(self, limit_hu: float, keys: KeysCollection = "scan") -> None:
+        super().__init__(keys)
+        self.limit_hu = limit_hu
+
+    def __call__(self, data: Data) -> Data:
+        scan = data[self.keys[0]]
+        if not data.get("given_mask") and (noise := noise_hu(scan.voxels)) > self.limit_hu:
+            raise InputError(
+                f"{scan.source}: it is too noisy to measure: its soft tissue varies by {noise:.0f} HU, and the limit "
+                f"is {self.limit_hu:g}. Use a reconstruction with a smoother kernel or thicker slices."
+            )
+        return data
+
+
 class MeasureChestd(MapTransform):
     """Give the item the ``figures`` and ``warnings`` of a chest mask, or refuse a scan that shows no lung."""
 
@@ -90,14 +109,21 @@ class MeasureChestd(MapTransform):
 
 
 def _require_lung(scan: Image, mask: np.ndarray, chest: Chest) -> None:
-    rows, columns = body_box(scan.voxels)
-    if slice_areas(mask).max() < _MIN_LUNG_SHARE * (rows.stop - rows.start) * (columns.stop - columns.start):
-        raise InputError(f"{scan.source}: no lung was found, or too little to measure. Is it an axial CT of the chest?")
     if chest.lung_mean_hu is not None and chest.lung_mean_hu < -1050:
         raise InputError(
             f"{scan.source}: the lungs average {chest.lung_mean_hu:.0f} HU, which is below air, so the values are "
             "not HU or were saved in another window. Export the scan in HU, or give --rescale SLOPE INTERCEPT."
         )
+    rows, columns = body_box(scan.voxels)
+    least = _MIN_LUNG_SHARE * (rows.stop - rows.start) * (columns.stop - columns.start)
+    if not any(_is_aerated_lung(scan.voxels[z][mask[z] > 0], least) for z in np.argsort(-slice_areas(mask))):
+        raise InputError(f"{scan.source}: no lung was found, or too little to measure. Is it an axial CT of the chest?")
+
+
+def _is_aerated_lung(hu: np.ndarray, least: float) -> bool:
+    """Whether a slice's mask holds enough air and is not air alone, as that of a sinus, a bowel or a phantom is."""
+    aerated = hu[hu < -200]
+    return len(aerated) >= least and bool(np.median(aerated) > _GAS_HU)
 
 
 def missing_sides(chest: Chest) -> list[str]:
