@@ -1,20 +1,18 @@
-"""report.html."""
+"""report.html: a case's figures beside a viewer of its scan and mask."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from monai_lesionseg.io.appearance import value_range
 from monai_lesionseg.io.image import Image
-from monai_lesionseg.io.pictures import colour_of
-from monai_lesionseg.measure.chest import CONSOLIDATION_HU
-from monai_lesionseg.measure.coverage import slice_areas
-from monai_lesionseg.reports.pages import render
-from monai_lesionseg.reports.views import SIDE, View
-
-MAX_SLICES = 80
-"""The slider's stops. More would add size and time, and the mask is there for a proper viewer."""
+from monai_lesionseg.reports.charts import density_chart
+from monai_lesionseg.reports.display import THUMBNAIL, Display
+from monai_lesionseg.reports.figure_tables import chest_tables, label_tables, sides_with
+from monai_lesionseg.reports.landmarks import key_slices, large_lesions
+from monai_lesionseg.reports.pages import CT_SEVERITY, ZONE_SEVERITY, render
+from monai_lesionseg.reports.regions import chest_regions, label_regions, with_lobes
 
 
 def case_page(
@@ -24,40 +22,45 @@ def case_page(
     report: Mapping[str, Any],
     labels: Mapping[str, str],
     window: Sequence[float] | None,
-) -> bytes:
-    """One self-contained page. The last label, such as infection, decides which planes are shown first."""
-    voxels, (slice_mm, row_mm, column_mm) = scan.voxels, scan.grid.spacing
-    window = window or value_range(voxels)
-    top = max(map(int, labels))
-    areas = slice_areas(mask)
-    lesions = np.array([np.count_nonzero(plane == top, axis=1) for plane in mask])  # By slice and row.
-    by_slice = lesions.sum(axis=1)
+    lobes: np.ndarray | None = None,
+    *,
+    in_cohort: bool = True,
+) -> dict[str, bytes]:
+    """A self-contained page and its thumbnail, by file name. The page opens on the most of the last label.
 
-    first = int((by_slice if by_slice.any() else areas).argmax())
-    used = np.flatnonzero(areas) if areas.any() else np.arange(len(mask))
-    shown = sorted({first, *np.linspace(used[0], used[-1], MAX_SLICES).round().astype(int).tolist()}, reverse=True)
-    side = SIDE if len(mask) > 1 else min(max(SIDE, *mask.shape), 2 * SIDE)
-    slices = [View.of(voxels[z], mask[z], (row_mm, column_mm), window, side).data_urls() for z in shown]
+    Args:
+        lobes: a lobe mask with the values 1 to 5, which the viewer can draw.
+        in_cohort: whether there is an index in the folder above, for the page to link to.
+    """
+    is_chest = "labels" not in report
+    regions = chest_regions(lobes=lobes is not None) if is_chest else label_regions(labels)
+    display = Display.of(scan, mask, window, regions)
+    frame, landmarks = display.frame, [display.start]
+    lobe_planes = None if lobes is None else frame.planes(lobes)
+    if scan.grid.voxel_ml:
+        landmarks += large_lesions(frame, display.masks, display.label, lobes=lobe_planes)
 
-    coronal = None
     if len(mask) > 1:
-        row = int((lesions.sum(axis=0) if by_slice.any() else np.count_nonzero(mask[first], axis=1)).argmax())
-        coronal = View.of(voxels[::-1, row], mask[::-1, row], (slice_mm, column_mm), window).data_urls()
-    return render(
+        prints = [(f"Slice {frame.numbers[z]}", display.axial(z)) for z in key_slices(frame, landmarks, 3)]
+        prints.append(("Coronal view", display.coronal(display.start.point[1])))
+    else:
+        prints = [("", display.axial(0))]
+
+    scores = {CT_SEVERITY: report.get("ct_severity_score"), ZONE_SEVERITY: report.get("severity_score")}
+    page = render(
         "case.html",
         name=name,
+        source=str(scan.source),
+        in_cohort=in_cohort,
         report=report,
-        legend={label: "#{:02x}{:02x}{:02x}".format(*colour_of(int(value))) for value, label in labels.items()},
-        viewer={"pictures": slices, "numbers": [len(mask) - z for z in shown], "total": len(mask)},
-        first=shown.index(first),
-        coronal=coronal,
-        profiles=[_profile(part, areas.max()) for part in (areas, by_slice)],
-        largest_cm2=areas.max() * row_mm * column_mm / 100,
-        consolidation_hu=CONSOLIDATION_HU,
+        stacks={"": display.stack(map(with_lobes, display.masks, lobe_planes) if lobe_planes else None)},
+        regions=regions,
+        landmarks=[asdict(landmark) for landmark in landmarks],
+        has_sides=bool(report.get("left")),
+        prints=prints,
+        scores={title: score for title, score in scores.items() if score is not None},
+        places=sides_with(report, lobes=bool(report.get("lobes"))),
+        tables=chest_tables(report) if is_chest else label_tables(report),
+        histogram=report.get("histogram") and density_chart(report["histogram"]),
     )
-
-
-def _profile(areas: np.ndarray, full: int) -> str:
-    """SVG points of the area in each slice, head first, 100 wide and a unit a slice high."""
-    widths = 100 * areas[::-1] / max(1, full)
-    return " ".join(["0,0", *(f"{w:.1f},{z} {w:.1f},{z + 1}" for z, w in enumerate(widths)), f"0,{len(areas)}"])
+    return {"report.html": page, THUMBNAIL: display.thumbnail()}
