@@ -10,13 +10,22 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import features, races
+from benchmarks import features, pages, races
 from benchmarks.inputs import Inputs
 from monai_lesionseg.engines.runtime import has_bf16
 
 PARTS = {
     part.__name__: part
-    for part in (races.ct, races.growth, races.xrays, races.networks, races.training, features.features, features.label)
+    for part in (
+        races.ct,
+        races.growth,
+        races.xrays,
+        races.networks,
+        races.training,
+        features.features,
+        features.label,
+        pages.pages,
+    )
 }
 
 

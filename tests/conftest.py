@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from browsing import chromium
 from builders import write_dataset, write_nifti
 from monai_lesionseg import predict
 from monai_lesionseg.datasets.phantom import chest_phantom
@@ -36,6 +37,19 @@ def clean(scan, tmp_path_factory):
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("dataset"))
+
+
+@pytest.fixture(scope="session")
+def shared_browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(shared_browser):
+    """Chromium, in which no page may log an error."""
+    yield shared_browser
+    assert shared_browser.errors() == []
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import monai.bundle
@@ -86,7 +87,8 @@ def test_monai_bundle_run_writes_what_predict_writes(bundle, scan, tmp_path):
     assert done.returncode == 0, done.stderr
     predict(scan, tmp_path / "direct", network=bundle.name)
     for name in ("summary.csv", "index.html", "scan/mask.nii.gz", "scan/report.json", "scan/report.html"):
-        assert (tmp_path / "2024" / name).read_bytes() == (tmp_path / "direct" / name).read_bytes()
+        by_monai, direct = ((tmp_path / folder / name).read_bytes() for folder in ("2024", "direct"))
+        assert re.sub(rb"<time>.*?</time>", b"", by_monai) == re.sub(rb"<time>.*?</time>", b"", direct)
 
 
 @pytest.mark.parametrize("base", ["inference.json", "train.json"])

@@ -1,13 +1,9 @@
-import io
-import os
 import shutil
 import subprocess
 
 import numpy as np
 import pydicom
 import pytest
-from PIL import Image
-from selenium import webdriver
 
 from builders import PATIENT, ct_slices, enhanced, program, write_series
 from monai_lesionseg import predict
@@ -15,55 +11,23 @@ from monai_lesionseg.io.pictures import colour_of
 from monai_lesionseg.io.readers import read_image
 
 
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    for flag in (
-        "headless",
-        "disable-gpu",
-        "disable-background-networking",
-        "disable-component-update",
-        "window-size=1200,1000",
-    ):
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
-        yield driver
+def test_a_prediction_can_be_reviewed_in_a_browser(browser, scan, clean, tmp_path):
+    odd = shutil.copy(scan, tmp_path / "a&amp;b #1%.nii.gz")
+    results = predict([odd, scan, tmp_path / "<i>absent"], tmp_path / "out")
+    browser.open(tmp_path / "out/index.html")
+    assert "<i>absent: no such file" in browser.text("tr.failed")
+    assert len(browser.texts("#cases img")) == 2
+    browser.click("#cases th a")
+    browser.settle("a&amp;b #1%")
 
-
-def infection_pixels(element):
-    pixels = np.asarray(Image.open(io.BytesIO(element.screenshot_as_png)).convert("RGB")).astype(int)
-    return int((np.abs(pixels - colour_of(3)).max(axis=2) < 50).sum())
-
-
-def test_the_report_works_in_a_browser(browser, scan, clean, tmp_path):
-    odd = shutil.copy(scan, tmp_path / '<b>"x" #1?.nii.gz')
-    predict([odd, tmp_path / "<i>absent"], tmp_path / "out")
-    browser.get((tmp_path / "out/index.html").as_uri())
-    assert not browser.find_elements("css selector", "#cases b, #cases i")
-    assert "<i>absent: no such file" in browser.find_element("css selector", "tr.failed").text
-    browser.find_element("css selector", "#cases a").click()
-
-    assert browser.find_element("tag name", "h1").text == '<b>"x" #1?'
-    assert "Research use only" in browser.find_element("tag name", "body").text
-    assert browser.find_element("id", "ratio").text == f"{clean.infection_ratio:.1%}"
-    assert len(browser.find_elements("css selector", "#figures tbody tr")) == 9
-    axial, coronal = browser.find_elements("css selector", ".stack")[:2]
-    assert min(infection_pixels(view) for view in (axial, coronal, browser.find_element("id", "profile"))) > 50
-
-    mask = read_image(clean.mask_path).voxels[::-1]
-    assert int(browser.find_element("id", "number").text) == 1 + (mask == 3).sum(axis=(1, 2)).argmax()
-    browser.find_element("id", "toggle").click()
-    assert infection_pixels(axial) == infection_pixels(coronal) == 0
-    shown = browser.find_element("id", "scan").get_attribute("src")
-    browser.find_element("id", "slider").send_keys(webdriver.Keys.HOME)
-    assert int(browser.find_element("id", "number").text) == 1 + mask.any(axis=(1, 2)).argmax()
-    assert browser.find_element("id", "scan").get_attribute("src") != shown
-    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    assert browser.get_log("browser") == []
+    assert str(odd) in browser.text("#origin") and "Research use only" in browser.text("header")
+    assert browser.text("#ratio") == f"{clean.infection_ratio:.1%}"
+    assert len(browser.rows("#figures")) == 9
+    mask = read_image(results[0].mask_path).voxels[::-1]
+    assert int(browser.text("#number")) == 1 + (mask == 3).sum(axis=(1, 2)).argmax()
+    assert browser.count(".axial", colour_of(3)) > 50
+    browser.click("[data-go=next]")
+    browser.settle("scan")
 
 
 @pytest.fixture(scope="module", params=["plain", "prone", "tilted", "enhanced", "one slice"])

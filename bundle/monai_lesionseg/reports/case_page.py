@@ -53,7 +53,7 @@ def case_page(
         source=str(scan.source),
         in_cohort=in_cohort,
         report=report,
-        stacks={"": display.stack(map(with_lobes, display.masks, lobe_planes) if lobe_planes else None)},
+        stacks={"": display.stack(map(with_lobes, display.masks, lobe_planes, strict=True) if lobe_planes else None)},
         regions=regions,
         landmarks=[asdict(landmark) for landmark in landmarks],
         has_sides=bool(report.get("left")),

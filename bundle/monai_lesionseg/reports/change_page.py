@@ -25,7 +25,7 @@ from monai_lesionseg.reports.pages import (
 )
 from monai_lesionseg.reports.regions import Region, chest_regions
 
-Align = Callable[[np.ndarray, Sequence[int]], np.ndarray]
+type Align = Callable[[np.ndarray, Sequence[int]], np.ndarray]
 
 _LUNG, _RESOLVED, _PERSISTING, _NEW = 1, 2, 3, 4
 _CODE_OF_CHANGE = np.array([0, _NEW, _PERSISTING, _RESOLVED], np.uint8)

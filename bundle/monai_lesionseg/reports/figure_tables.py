@@ -16,8 +16,8 @@ from monai_lesionseg.reports.pages import (
     whole,
 )
 
-Report = Mapping[str, Any]
-Columns = dict[str, tuple[str, Format]]
+type Report = Mapping[str, Any]
+type Columns = dict[str, tuple[str, Format]]
 """A title and a format, by the path to a figure."""
 
 SIDES, THIRDS = ("left", "right"), ("upper", "middle", "lower")

@@ -17,7 +17,7 @@ from monai_lesionseg.reports.pages import (
     whole,
 )
 
-Row = Mapping[str, Any]
+type Row = Mapping[str, Any]
 """A case's ``case``, ``input``, ``status`` and ``message``, followed by its report."""
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-Format = Callable[[Any], str]
+type Format = Callable[[Any], str]
 
 CT_SEVERITY = "CT severity score (five lobes, out of 25)"
 ZONE_SEVERITY = "Zone severity score (thirds of each lung's height, out of 24)"

@@ -12,7 +12,7 @@ from isal import isal_zlib
 from monai_lesionseg.measure.boxes import bounding_box
 from monai_lesionseg.reports.views import data_url, encode, windowed
 
-Planes = Sequence[np.ndarray] | np.ndarray
+type Planes = Sequence[np.ndarray] | np.ndarray
 
 MARGIN_MM = 10
 """How much is shown around the mask, so that lung which it missed can be seen."""

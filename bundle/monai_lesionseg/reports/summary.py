@@ -15,7 +15,7 @@ _NOT_IN_CSV = ("schema_version", "warnings", "histogram")
 _OPTIONAL_PARTS = ("upper", "middle", "lower", "density", "front", "back", "lobes")
 """Groups of figures that a report may have as None, which then get no column."""
 
-Skipped = Sequence[tuple[str, str]]
+type Skipped = Sequence[tuple[str, str]]
 
 
 def summary_files(

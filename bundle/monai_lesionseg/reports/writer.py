@@ -26,6 +26,7 @@ class ReportWriter:
         window: the values shown as black and white, or None for the scan's own range.
         tags: DICOM keywords to copy into the report. No other header value gets there.
         dicom: also give a DICOM SEG and a TID 1500 SR, where the input is DICOM.
+        in_cohort: whether the page links to an index in the folder above it.
     """
 
     def __init__(
@@ -35,8 +36,9 @@ class ReportWriter:
         tags: str | Sequence[str] = (),
         *,
         dicom: bool = False,
+        in_cohort: bool = True,
     ) -> None:
-        self.labels, self.window = labels, window
+        self.labels, self.window, self.in_cohort = labels, window, in_cohort
         self.tags = tags.split(",") if isinstance(tags, str) else list(tags)
         if unknown := [keyword for keyword in self.tags if tag_for_keyword(keyword) is None]:
             raise InputError(f"{unknown[0]!r}: there is no such DICOM keyword. Spell it as in PatientID or StudyDate.")
@@ -67,7 +69,8 @@ class ReportWriter:
                 *report["warnings"],
                 "No DICOM SEG or SR was written, because the input is not a DICOM CT series.",
             ]
-        files["report.html"] = case_page(name, scan, mask, report, self.labels, self.window)
+        lobes = maps.get("lobes")
+        files |= case_page(name, scan, mask, report, self.labels, self.window, lobes, in_cohort=self.in_cohort)
         files["report.json"] = encode_json(report)
         return files
 

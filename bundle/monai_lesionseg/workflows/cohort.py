@@ -127,7 +127,8 @@ def run_cohort(
     done = {result.case: result for results in shares for result in results}
     results = Results(tuple(done[job.name] for job in jobs), tuple(skipped))
     if is_writer:
-        OutputFolder(folder, "summary").replace(summary_files([case.row() for case in results], skipped))
+        rows, paths = [case.row() for case in results], {job.name: str(Path(job.input).absolute()) for job in jobs}
+        OutputFolder(folder, "summary").replace(summary_files(rows, skipped, folder, paths))
     return results
 
 

@@ -69,6 +69,6 @@ class Result(_Figures):
             tags: DICOM keywords to copy into the report.
             dicom: also write a DICOM SEG and SR.
         """
-        path, writer = Path(folder), ReportWriter(self._label_names, self._window, tags, dicom=dicom)
+        path, writer = Path(folder), ReportWriter(self._label_names, self._window, tags, dicom=dicom, in_cohort=False)
         OutputFolder(path).replace(writer(path.resolve().name, self.scan, self.axial_mask, self.maps, self.report))
         return path
