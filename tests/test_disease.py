@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import simulated_disease as kinds
 from check_ct import segment
@@ -16,8 +17,15 @@ def segmenter():
 
 
 def chest_with(**options):
+    """The phantom with ribs, without which nothing would show where a solid lung ends."""
     phantom = chest_phantom((40, 224, 256), **options)
-    return kinds.Chest(np.float32(phantom.hu), phantom.mask > 0, phantom.mask == 3, phantom.grid.spacing)
+    chest = kinds.Chest(np.float32(phantom.hu), phantom.mask > 0, phantom.mask == 3, phantom.grid.spacing)
+    up, back, left = chest.places()
+    outside = ndimage.distance_transform_edt(~ndimage.binary_fill_holes(chest.lung), chest.spacing)
+    wall = (np.abs(left) > 45) & (up > -60) & (chest.hu > -200)
+    chest.hu[wall & (outside > 1.5) & (outside < 4.5)] = -80
+    chest.hu[wall & (outside > 3) & (outside < 10) & (np.sin(9 * np.arctan2(back, np.abs(left)) + up / 4) > 0.2)] = 400
+    return chest
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from monai_lesionseg import predict
 from monai_lesionseg.engines import ConvMuon, PartialDiceBCELoss, SliceBatches, SliceWindowInferer, runtime
 from monai_lesionseg.engines.optimizers import orthogonalize
 from monai_lesionseg.transforms import (
+    DropDistantPartsd,
     DropSmallPartsd,
     RandContextBatch,
     RandWarpBatch,
@@ -172,6 +173,14 @@ def test_gas_goes_whether_or_not_the_lungs_touch(touch):
     logits[0, 4:, :, :20] = logits[0, 4:, :, 24:] = logits[0, :2, :6, :10] = 1  # The gas is 3% of one lung.
     logits[0, 9, 0, 20:24] = 1 if touch else -1
     assert DropSmallPartsd(min_share=0.02)({"pred": MetaTensor(logits)})["pred"][0, :2].max() < 0
+
+
+def test_parts_above_and_below_the_lungs_go_and_a_small_one_beside_them_stays():
+    logits = -torch.ones(1, 20, 30, 30)
+    logits[0, 5:15, :, :12] = logits[0, 13:17, :3, 20:23] = 1
+    kept = logits.clone()
+    logits[0, :4, :, 15:] = logits[0, 15:, 10:, 20:] = 1
+    np.testing.assert_array_equal(DropDistantPartsd()({"pred": MetaTensor(logits)})["pred"] > 0, kept > 0)
 
 
 def test_smoothing_is_a_gaussian_in_millimetres_on_the_chosen_channel():

@@ -15,6 +15,21 @@ def stray_parts(mask: np.ndarray, min_share: float) -> np.ndarray:
     return small[parts] if small.any() else np.zeros_like(mask)
 
 
+def distant_parts(mask: np.ndarray) -> np.ndarray:
+    """The parts of a bool volume that share no slice with its largest part."""
+    parts, count = cc3d.connected_components(mask, connectivity=26, return_N=True)
+    if count < 2:
+        return np.zeros_like(mask)
+    facts = cc3d.statistics(parts)
+    spans = [box[0] for box in facts["bounding_boxes"][1 : count + 1]]
+    main = spans[facts["voxel_counts"][1 : count + 1].argmax()]
+    distant = mask.copy()
+    distant[main] = False
+    is_distant = np.array([False, *(span.stop <= main.start or span.start >= main.stop for span in spans)])
+    distant[distant] = is_distant[parts[distant]]
+    return distant
+
+
 def weak_parts(mask: np.ndarray, strong: np.ndarray) -> np.ndarray:
     """The parts of a bool volume that hold no ``strong`` voxel."""
     parts, count = cc3d.connected_components(mask, connectivity=26, return_N=True)

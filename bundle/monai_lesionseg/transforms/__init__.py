@@ -10,7 +10,7 @@ from monai_lesionseg.transforms.augment import (
 from monai_lesionseg.transforms.chest import LoadChestMaskd, MeasureChestd, RefuseNoised, SplitSidesd
 from monai_lesionseg.transforms.ensemble import CombineMembersd
 from monai_lesionseg.transforms.load import LoadScand, LoadTruthd
-from monai_lesionseg.transforms.logits import DropSmallPartsd, DropWeakPartsd, SmoothAcrossSlicesd
+from monai_lesionseg.transforms.logits import DropDistantPartsd, DropSmallPartsd, DropWeakPartsd, SmoothAcrossSlicesd
 from monai_lesionseg.transforms.painting import (
     RandBreathBatch,
     RandEffusionBatch,

@@ -9,7 +9,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
-from monai_lesionseg.measure.components import stray_parts, weak_parts
+from monai_lesionseg.measure.components import distant_parts, stray_parts, weak_parts
 from monai_lesionseg.transforms.tensors import Data
 
 
@@ -70,6 +70,20 @@ class DropSmallPartsd(TidyLogitsd):
         _clear(logits, stray_parts((logits > 0).cpu().numpy(), self.min_share / (1 if len(logits) > 1 else 4)), -8)
 
 
+class DropDistantPartsd(TidyLogitsd):
+    """Clear the connected parts that lie wholly above or below the largest one.
+
+    From three slices alone, a network cannot always tell a lung that is solid from other tissue in the neck or the
+    abdomen. Such a lung lies beside the other one.
+    """
+
+    def __init__(self, keys: KeysCollection = "pred", *, channels: Sequence[int] = (0,)) -> None:
+        super().__init__(keys, channels)
+
+    def tidy(self, logits: torch.Tensor, original: torch.Tensor, slice_mm: float) -> None:
+        _clear(logits, distant_parts((logits > 0).cpu().numpy()), -8)
+
+
 class DropWeakPartsd(TidyLogitsd):
     """Clear the connected parts that nowhere reach the logit ``peak``. They are guesses, not lesions."""
 
@@ -82,4 +96,5 @@ class DropWeakPartsd(TidyLogitsd):
 
 
 def _clear(logits: torch.Tensor, where: np.ndarray, logit: float) -> None:
-    logits.masked_fill_(torch.from_numpy(where).to(logits.device), logit)
+    for z in np.flatnonzero(where.any(axis=(1, 2))):
+        logits[z].masked_fill_(torch.from_numpy(where[z]).to(logits.device), logit)
