@@ -12,6 +12,11 @@ def sample_of(voxels: np.ndarray, side: int = 256) -> np.ndarray:
     return voxels[tuple(slice(None, None, max(1, n // side)) for n in voxels.shape[:3])].astype(np.float32)
 
 
+def row_spans(mask: np.ndarray) -> np.ndarray:
+    """Fill each row of a bool array from its first set cell to its last."""
+    return np.maximum.accumulate(mask, axis=-1) & np.maximum.accumulate(mask[..., ::-1], axis=-1)[..., ::-1]
+
+
 def value_range(voxels: np.ndarray) -> tuple[float, float]:
     """The values to show as black and white, unmoved by hot pixels and burned-in text."""
     ordered = np.sort(sample_of(voxels, 256 if len(voxels) == 1 else 64), axis=None)  # Faster than `percentile`.

@@ -1,5 +1,6 @@
 """What DICOM headers say: whether a task can take a file, where its frames lie, and what their values mean."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +11,10 @@ from pydicom import Dataset, uid
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import File
 
-# Exports are full of slightly invalid values, and pydicom's warnings would quote them, a patient's name included.
-pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
-
 _CT_CLASSES = {uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage}
 _MAX_TILT_DEGREES = 40
+_PROJECTION = re.compile(r"(?<![A-Z])(MIPS?|MIN[ _-]?IP|MAX[ _-]?IP|(MAX|MIN)(IMUM)?[ _-]INTENSITY|VRT)(?![A-Z])")
+_RAW_SUFFIXES = (".img", ".raw", ".zraw")
 _LATERAL_VIEWS = ("LL", "RL", "LAT", "LATERAL")
 # Common terms of PS3.16 Annex L. Sites also write their own, which say nothing sure.
 _BODY_PARTS = {
@@ -31,6 +31,9 @@ class Frame:
         position: its first pixel, in LPS mm.
         axes: ``(2, 3)``, the steps in LPS mm from one column to the next and from one row to the next.
         rescale: slope and intercept from stored values to HU.
+        claims_hu: False if the header calls the unit of the rescaled values unspecified.
+        thickness: in mm, or 0 if the header gives none.
+        number: the file's InstanceNumber.
     """
 
     file: File
@@ -39,6 +42,9 @@ class Frame:
     position: np.ndarray
     axes: np.ndarray
     rescale: tuple[float, float]
+    claims_hu: bool
+    thickness: float
+    number: int | None
 
     @property
     def normal(self) -> np.ndarray:
@@ -50,7 +56,8 @@ def is_dicom(file: File) -> bool:
     """Whether a file has DICOM's prefix, or starts with a group that files without the preamble start with."""
     with reading(file, "a file"), file.open() as stream:
         start = stream.read(132)
-    return start[128:] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
+    has_group = start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"
+    return start[128:] == b"DICM" or (has_group and file.location.suffix.lower() not in _RAW_SUFFIXES)
 
 
 def read_dataset(file: File, *, pixels: bool = False) -> Dataset:
@@ -59,6 +66,20 @@ def read_dataset(file: File, *, pixels: bool = False) -> Dataset:
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian  # The standard's default.
     return dataset
+
+
+def text_of(dataset: Dataset, keyword: str) -> str:
+    """An attribute's text as the file has it, for comparing.
+
+    Exports are full of slightly invalid values, which pydicom would quote in a warning if it parsed them.
+    """
+    value = getattr(dataset.get_item(keyword), "value", None)
+    return (value.decode("latin-1") if isinstance(value, bytes) else str(value or "")).strip(" \0")
+
+
+def whole_number(dataset: Dataset, keyword: str) -> int | None:
+    """The value of an integer string, or None if it is absent or malformed."""
+    return int(text) if (text := text_of(dataset, keyword)).isdecimal() else None
 
 
 @dataclass(frozen=True)
@@ -80,6 +101,8 @@ class Wanted:
         """What a file is instead, or None if it is wanted."""
         if (modality := dataset.get("Modality") or self.modalities[0]) not in self.modalities:
             return f"its modality is {modality}, not {' or '.join(self.modalities)}"
+        if modality == "SEG":
+            return None
         if self.is_series:
             return _why_not_axial_ct(dataset)
         part = str(dataset.get("BodyPartExamined") or "").upper()
@@ -92,6 +115,7 @@ class Wanted:
 
 
 AXIAL_CT = Wanted()
+MASKS = Wanted(("CT", "SEG"))
 
 
 def _why_not_axial_ct(dataset: Dataset) -> str | None:
@@ -100,15 +124,27 @@ def _why_not_axial_ct(dataset: Dataset) -> str | None:
         return f"it is a {uid.UID(kind).name.removesuffix(' Storage')}, such as a dose report, not a CT image"
     if "LOCALIZER" in (dataset.get("ImageType") or ()):
         return "it is a scout (localizer)"
-    cosines = _of_frame(dataset, 0, "PlaneOrientationSequence", "ImageOrientationPatient")
+    cosines = of_frame(dataset, 0, "PlaneOrientationSequence", "ImageOrientationPatient")
     if cosines and abs(cosines[0] * cosines[4] - cosines[1] * cosines[3]) < np.cos(np.radians(_MAX_TILT_DEGREES)):
         return "it is coronal or sagittal, not axial"
+    image_type = of_frame(dataset, 0, "CTImageFrameTypeSequence", "FrameType") or dataset.get("ImageType") or ()
+    described = f"{image_type} {text_of(dataset, 'SeriesDescription')} {dataset.get('VolumeBasedCalculationTechnique')}"
+    if _PROJECTION.search(described.upper()) or {"MAXIMUM", "MINIMUM"} & set(image_type):
+        return "it is a projection (MIP or MinIP), whose values are not the densities of a slice"
+    if (unit := _unit_of(dataset, 0)) not in ("HU", "US"):
+        return f"its RescaleType is {unit}, not HU"
     return None
+
+
+def _unit_of(dataset: Dataset, index: int) -> str:
+    """The RescaleType. It may be left out for HU, and US stands for unspecified (PS3.3 C.8.2.1, C.11.1.1.2)."""
+    unit = str(of_frame(dataset, index, "PixelValueTransformationSequence", "RescaleType") or "HU").strip().upper()
+    return "HU" if unit.startswith("HOUN") or unit == "H.U." else unit
 
 
 def frames_of(file: File, dataset: Dataset) -> list[Frame]:
     def required(index: int, sequence: str, keyword: str) -> Any:
-        value = _of_frame(dataset, index, sequence, keyword)
+        value = of_frame(dataset, index, sequence, keyword)
         if value is None or value == "":
             raise InputError(f"{file}: it has no {keyword}; it is truncated or was stripped. Export the series again.")
         return np.array(value, float)
@@ -119,16 +155,19 @@ def frames_of(file: File, dataset: Dataset) -> list[Frame]:
         position = required(index, "PlanePositionSequence", "ImagePositionPatient")
         between_rows, between_columns = required(index, "PixelMeasuresSequence", "PixelSpacing")
         slope, intercept = (
-            _of_frame(dataset, index, "PixelValueTransformationSequence", keyword)
+            of_frame(dataset, index, "PixelValueTransformationSequence", keyword)
             for keyword in ("RescaleSlope", "RescaleIntercept")
         )
         axes = cosines * [[between_columns], [between_rows]]
         rescale = float(slope or 1), float(intercept or 0)
-        frames.append(Frame(file, index, (dataset.Columns, dataset.Rows), position, axes, rescale))
+        size, claims_hu = (dataset.Columns, dataset.Rows), _unit_of(dataset, index) == "HU"
+        thickness = float(of_frame(dataset, index, "PixelMeasuresSequence", "SliceThickness") or 0)
+        number = whole_number(dataset, "InstanceNumber")
+        frames.append(Frame(file, index, size, position, axes, rescale, claims_hu, thickness, number))
     return frames
 
 
-def _of_frame(dataset: Dataset, index: int, sequence: str, keyword: str) -> Any:
+def of_frame(dataset: Dataset, index: int, sequence: str, keyword: str) -> Any:
     """An attribute from the frame's own functional group, the shared one, or the top level (PS3.3 C.7.6.16)."""
     for groups, item in (("PerFrameFunctionalGroupsSequence", index), ("SharedFunctionalGroupsSequence", 0)):
         if dataset.get(groups) and (macro := dataset[groups][item].get(sequence)) and keyword in macro[0]:

@@ -17,6 +17,7 @@ _DECODERS = {
     uid.JPEGLSNearLossless: "jpegls_decode",
     uid.JPEG2000Lossless: "jpeg2k_decode",
     uid.JPEG2000: "jpeg2k_decode",
+    **{uid.UID(f"1.2.840.10008.1.2.4.{n}"): "jpeg2k_decode" for n in (201, 202, 203)},  # High-Throughput JPEG 2000
 }
 _END_OF_IMAGE = b"\xff\xd9"
 

@@ -1,6 +1,8 @@
 """Find the images in whatever the user points at: a file, a folder tree, a DICOMDIR or a zip archive."""
 
-import os
+import contextlib
+import errno
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -8,9 +10,14 @@ from pathlib import Path, PurePath
 from pydicom import uid
 
 from monai_lesionseg.errors import InputError, reading
-from monai_lesionseg.io.dicom_headers import AXIAL_CT, Wanted, is_dicom, read_dataset
+from monai_lesionseg.io import itk, nifti
+from monai_lesionseg.io.dicom_headers import AXIAL_CT, MASKS, Wanted, is_dicom, read_dataset, text_of
 from monai_lesionseg.io.files import File, PathLike, open_archive
-from monai_lesionseg.io.image import Source, format_of
+from monai_lesionseg.io.image import Format, Source, format_of
+from monai_lesionseg.io.series import Slice, common_path, count_listed_files, group_series
+from monai_lesionseg.io.tables import TABLE_SUFFIXES
+
+_CIRCLE = "it is a link that leads in a circle"
 
 
 @dataclass
@@ -27,37 +34,37 @@ class Found:
             return self.unreadable[0][1]
         if reasons:
             return f"{path}: holds no image for this task: {'; '.join(list(reasons)[:3])}."
-        return f"{path}: holds no DICOM, NIfTI, NRRD, MHA, PNG, JPEG, TIFF or BMP image."
+        return f"{path}: holds no DICOM, NIfTI, NRRD, MetaImage, PNG, JPEG, TIFF or BMP image."
 
 
 def discover(path: Path, wanted: Wanted = AXIAL_CT, ignore: Collection[Path] = ()) -> Found:
     """Group what lies under ``path`` into images, reading headers only.
 
     Args:
-        ignore: resolved folders not to enter, such as the one for results.
+        ignore: resolved folders not to enter, such as the one for results, and tables not to mention.
     """
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     if path.name.upper() == "DICOMDIR":
         path = path.parent
+    if path.suffix.lower() == ".img" and path.with_suffix(".hdr").is_file():
+        path = path.with_suffix(".hdr")
     found = Found()
-    series: dict[str, list[File]] = {}
-    skipped: dict[tuple[str, str], list[File]] = {}
-    plain: list[Source] = []
-    dicom_folders, discs = set(), set()
+    dicom, plain = _DicomSorter(wanted, found), []
     for file in _walk(path, ignore, found):
-        if kind := format_of(file.location):
-            plain.append(Source(str(file), kind, (file,)))
-        elif file.location.name.upper() == "DICOMDIR":
-            discs.add(file.location.parent)
-        elif _sort_dicom(file, wanted, series, skipped, found) and wanted.is_series:
-            dicom_folders.add(file.location.parent)
+        name, is_named = file.location.name.lower(), file == File(path)
+        if name.endswith(TABLE_SUFFIXES) and not is_named:
+            found.skipped.append((str(file), "it is a table; to use it as a list of cases, give it as the input"))
+        elif name.endswith(".seg.nrrd") and not is_named and wanted != MASKS:
+            found.skipped.append((str(file), "it is a segmentation, not a scan"))
+        elif kind := format_of(file.location):
+            plain.append(Source(str(file), kind, _with_data_file(file, kind)))
+        else:
+            dicom.add(file)
+    dicom.finish()
 
-    found.sources += [Source(_common_path(files), "dicom", tuple(files), key) for key, files in series.items()]
-    found.skipped += [(_common_path(files), reason) for (_, reason), files in skipped.items()]
     for source in plain:
-        location = source.files[0].location
-        if source.format == "picture" and (location.parent in dicom_folders or discs.intersection(location.parents)):
+        if source.format == "picture" and dicom.surrounds(source.files[0].location):
             found.skipped.append((source.name, "it is a picture among DICOM files, such as a viewer's thumbnail"))
         else:
             found.sources.append(source)
@@ -75,54 +82,106 @@ def single_source(path: PathLike, wanted: Wanted = AXIAL_CT) -> Source:
     return found.sources[0]
 
 
+def _with_data_file(file: File, kind: Format) -> tuple[File, ...]:
+    """A header and the file that holds its voxels. If that one is missing, reading says so."""
+    with contextlib.suppress(InputError):
+        if kind != "picture" and (data := itk.data_file(file) if kind == "itk" else nifti.data_file(file)):
+            return file, data
+    return (file,)
+
+
 def _walk(path: Path, ignore: Collection[Path], found: Found, above: tuple[Path, ...] = ()) -> Iterator[File]:
-    try:
-        if path.is_dir():
-            if (real := path.resolve()) in above or (above and real in ignore):  # A link may lead in a circle.
-                return
+    real = path.resolve() if path.is_dir() else None
+    if real in above or _links_to_itself(path):
+        found.skipped.append((str(path), _CIRCLE))
+    elif real is None:
+        if path.is_file() or not path.exists():  # A broken link must fail as a case; a pipe must not be opened.
+            yield from _unpacked(File(path), found)
+    elif not (above and real in ignore):
+        try:
             with reading(path, "a folder"):
                 children = sorted(child for child in path.iterdir() if not _is_litter(PurePath(child.name)))
-            for child in children:
+        except InputError as error:
+            found.unreadable.append((str(path), str(error)))
+            return
+        for child in children:
+            if not (child.suffix == ".csv" and child.resolve() in ignore):
                 yield from _walk(child, ignore, found, (*above, real))
-        elif path.suffix.lower() == ".zip":
-            members = sorted(info.filename for info in open_archive(path).infolist() if not info.is_dir())
-            yield from (File(path, member) for member in members if not _is_litter(PurePath(member)))
-        elif path.is_file() or not path.exists():  # A broken link must fail as a case; a pipe must not be opened.
-            yield File(path)
+
+
+def _links_to_itself(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False
+
+
+def _unpacked(file: File, found: Found) -> Iterator[File]:
+    """The file itself, or all that it holds if it is a zip archive."""
+    if file.location.suffix.lower() != ".zip":
+        yield file
+        return
+    try:
+        members = sorted(info.filename for info in open_archive(file).infolist() if not info.is_dir())
     except InputError as error:
-        found.unreadable.append((str(path), str(error)))
+        found.unreadable.append((str(file), str(error)))
+        return
+    for member in members:
+        if not _is_litter(PurePath(member)):
+            yield from _unpacked(File(file.path, (*file.members, member)), found)
 
 
 def _is_litter(path: PurePath) -> bool:
     return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
 
 
-def _sort_dicom(
-    file: File, wanted: Wanted, series: dict[str, list[File]], skipped: dict[tuple[str, str], list[File]], found: Found
-) -> bool:
-    """File a DICOM file under its series, and say whether it is one."""
-    try:
-        if not is_dicom(file):
-            if file.location.suffix.lower() == ".dcm":
+class _DicomSorter:
+    """Takes files one by one, and adds those that are DICOM to ``found``."""
+
+    def __init__(self, wanted: Wanted, found: Found) -> None:
+        self.wanted, self.found = wanted, found
+        self.slices: list[Slice] = []
+        self.skipped: dict[tuple[str, str], list[File]] = {}
+        self.listed_files: Counter[str] = Counter()
+        self.folders: set[PurePath] = set()
+        self.discs: set[PurePath] = set()
+
+    def add(self, file: File) -> None:
+        try:
+            if file.location.name.upper() == "DICOMDIR":
+                self.discs.add(file.location.parent)
+                with contextlib.suppress(InputError), reading(file, "DICOM"):  # The images do not depend on it.
+                    self.listed_files |= count_listed_files(read_dataset(file))
+            elif is_dicom(file):
+                self.folders.add(file.location.parent)
+                with reading(file, "DICOM"):
+                    self._sort(file)
+            elif file.location.suffix.lower() == ".dcm":
                 raise InputError(f"{file}: it is not DICOM, or is truncated. Export it again.")
-            return False
-        with reading(file, "DICOM"):
-            dataset = read_dataset(file)
-            if dataset.file_meta.get("MediaStorageSOPClassUID") == uid.MediaStorageDirectoryStorage:
-                return True
-            key = str(dataset.get("SeriesInstanceUID") or "")
-            if reason := wanted.why_not(dataset):
-                skipped.setdefault((key, reason), []).append(file)
-            elif not wanted.is_series:
-                found.sources.append(Source(str(file), "dicom-picture", (file,)))
-            elif key:
-                series.setdefault(key, []).append(file)
-            else:
-                raise InputError(f"{file}: it has no SeriesInstanceUID; it is truncated or was stripped.")
-    except InputError as error:
-        found.unreadable.append((str(file), str(error)))
-    return True
+        except InputError as error:
+            self.found.unreadable.append((str(file), str(error)))
 
+    def finish(self) -> None:
+        self.found.sources += group_series(self.slices, self.listed_files)
+        self.found.skipped += [(common_path(files), reason) for (_, reason), files in self.skipped.items()]
 
-def _common_path(files: list[File]) -> str:
-    return os.path.commonpath([file.location for file in files]) or "."
+    def surrounds(self, location: PurePath) -> bool:
+        """Whether a file lies on a DICOM disc, or among the slices of a series."""
+        is_among = self.wanted.is_series and location.parent in self.folders
+        return is_among or not self.discs.isdisjoint(location.parents)
+
+    def _sort(self, file: File) -> None:
+        dataset = read_dataset(file)
+        if dataset.file_meta.get("MediaStorageSOPClassUID") == uid.MediaStorageDirectoryStorage:
+            return
+        if reason := self.wanted.why_not(dataset):
+            self.skipped.setdefault((text_of(dataset, "SeriesInstanceUID"), reason), []).append(file)
+        elif dataset.get("Modality") == "SEG":
+            self.found.sources.append(Source(str(file), "dicom-seg", (file,)))
+        elif not self.wanted.is_series:
+            self.found.sources.append(Source(str(file), "dicom-picture", (file,)))
+        elif "SeriesInstanceUID" in dataset or "Rows" in dataset:
+            self.slices.append(Slice.of(file, dataset))
+        else:
+            raise InputError(f"{file}: it holds no image; it is truncated or was stripped. Export it again.")

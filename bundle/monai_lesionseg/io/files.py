@@ -3,7 +3,10 @@
 import functools
 import json
 import os
+import shutil
+import tempfile
 import uuid
+import weakref
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ type PathLike = str | os.PathLike[str]
 type Paths = PathLike | Sequence[PathLike]
 
 MAX_MEMBER_BYTES = 8 * 2**30
+MAX_ARCHIVE_DEPTH = 3
 PARTIAL_PATTERN = ".lesionseg-*.partial"
 """What a process leaves behind if it is killed while it writes."""
 
@@ -28,42 +32,69 @@ def as_paths(paths: Paths) -> list[Path]:
 
 @dataclass(frozen=True)
 class File:
-    """A file, or the ``member`` of the zip archive at ``path``."""
+    """A file on disk, or a file inside the zip archive at ``path``.
+
+    Attributes:
+        members: its name in the archive, after the names of any further archives that it is packed in.
+    """
 
     path: Path
-    member: str = ""
+    members: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return str(self.location)
 
     @property
     def location(self) -> PurePath:
-        """The path as if the archive were a folder."""
-        return self.path / self.member.lstrip("/")
+        """The path as if each archive were a folder."""
+        return self.path.joinpath(*(member.lstrip("/") for member in self.members))
+
+    def sibling(self, name: str) -> "File":
+        """The file of that name in the same folder."""
+        if not self.members:
+            return File(self.path.parent / name)
+        folder, slash, _ = self.members[-1].rpartition("/")
+        return File(self.path, (*self.members[:-1], folder + slash + name))
+
+    def exists(self) -> bool:
+        return self.members[-1] in self._archive.NameToInfo if self.members else self.path.is_file()
 
     def open(self) -> IO[bytes]:
-        if not self.member:
+        if not self.members:
             return self.path.open("rb")
-        archive = open_archive(self.path)
-        if (size := archive.getinfo(self.member).file_size) > MAX_MEMBER_BYTES:
+        if (size := self._archive.getinfo(self.members[-1]).file_size) > MAX_MEMBER_BYTES:
             raise InputError(f"{self}: unpacks to {size / 2**30:.0f} GiB; the limit is {MAX_MEMBER_BYTES >> 30} GiB.")
-        return archive.open(self.member)
+        return self._archive.open(self.members[-1])
 
     def stamp(self) -> tuple[str, int, int, int]:
         """Values that change whenever the content does."""
         stat = self.path.stat()
-        return str(self.path.resolve() / self.member), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        return str(self.path.resolve().joinpath(*self.members)), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+    @property
+    def _archive(self) -> zipfile.ZipFile:
+        return open_archive(File(self.path, self.members[:-1]))
 
 
-def open_archive(path: Path) -> zipfile.ZipFile:
-    with reading(path, "a zip archive"):
-        return _open_archive(File(path).stamp())
+def open_archive(file: File) -> zipfile.ZipFile:
+    if len(file.members) >= MAX_ARCHIVE_DEPTH:
+        raise InputError(f"{file}: archives are nested more than {MAX_ARCHIVE_DEPTH} deep. Unpack the outer ones.")
+    with reading(file, "a zip archive"):
+        return _open_archive(file, file.stamp())
 
 
-@functools.lru_cache(maxsize=4)
-def _open_archive(stamp: tuple[str, int, int, int]) -> zipfile.ZipFile:
+@functools.lru_cache(maxsize=8)
+def _open_archive(file: File, stamp: object) -> zipfile.ZipFile:
     """Parsing the table of contents once for each member would take quadratic time."""
-    return zipfile.ZipFile(stamp[0])
+    if not file.members:
+        return zipfile.ZipFile(file.path)
+    # So would seeking in a packed stream, so an inner archive is unpacked to a file that goes when it does.
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    with file.open() as stream:
+        shutil.copyfileobj(stream, copy)
+    archive = zipfile.ZipFile(copy)
+    weakref.finalize(archive, copy.close)
+    return archive
 
 
 forget_archives = _open_archive.cache_clear

@@ -11,7 +11,8 @@ from nibabel import orientations
 from monai_lesionseg.errors import InputError
 
 MAX_SIDE = 8192
-MAX_VOXELS = 2**31
+MAX_VOXELS = 2**30
+MAX_BYTES = 3 * 2**30
 MM_PER_UNIT = {"mm": 1.0, "meter": 1000.0, "micron": 0.001}
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -44,7 +45,8 @@ class Grid:
             raise InputError(f"{name}: its size is {described}, which is not one slice or volume. Save each apart.")
         if max(sides) > MAX_SIDE or math.prod(sides) > MAX_VOXELS:
             raise InputError(
-                f"{name}: {described} voxels are past the limit of {MAX_SIDE:,} a side and {MAX_VOXELS:,} in all."
+                f"{name}: {described} voxels are past the limit of {MAX_SIDE:,} a side and {MAX_VOXELS:,} in all. "
+                "Crop it, or save it at a coarser spacing."
             )
         if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
             raise InputError(f"{name}: its header gives no usable voxel size or orientation. Export it again.")
@@ -55,6 +57,14 @@ class Grid:
                 "Correct the spacing or the unit in its header."
             )
         return grid
+
+    def require_room(self, name: object, voxel_bytes: int, copies: int = 1) -> None:
+        """Refuse, from the header, voxels that would not fit into an ordinary computer's memory with their results."""
+        if (size := math.prod(self.shape) * voxel_bytes * copies) > MAX_BYTES:
+            raise InputError(
+                f"{name}: its voxels would take {size / 2**30:.1f} GiB, which is past the limit of "
+                f"{MAX_BYTES >> 30} GiB. Crop it, or save it with 16-bit integers."
+            )
 
     @cached_property
     def _orientation(self) -> np.ndarray:
@@ -93,8 +103,18 @@ class Grid:
 
     @property
     def is_sheared(self) -> bool:
+        """Whether the axes are too far from right angles for a rotation to stand in, as under gantry tilt."""
         directions = self.axial_affine[:3, :3] / self.spacing
-        return not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
+        slants = np.abs(directions.T @ directions - np.eye(3))
+        # Rounded direction cosines also slant the axes, but move no voxel by a noticeable part of its size.
+        return bool(
+            (slants * self.spacing * self.axial_shape).max() > 0.05 * self.spacing.min() and slants.max() > 1e-4
+        )
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether this is what programs write when they are given no geometry: steps of 1 from the origin."""
+        return self.unit == "mm" and np.array_equal(np.abs(self.affine), np.eye(4))
 
     @property
     def voxel_ml(self) -> float | None:
@@ -109,8 +129,13 @@ class Grid:
             return False
         if self.unit is None or other.unit is None:
             return True
-        corners = np.array(
-            [[*(np.array(corner) * (np.array(self.axial_shape) - 1)), 1] for corner in np.ndindex(2, 2, 2)]
-        )
-        moved = np.linalg.solve(self.axial_affine, other.axial_affine @ corners.T)
-        return bool(np.abs(moved - corners.T).max() < 0.1)
+        offset = self.offset_of(other)
+        return offset is not None and not offset.any()
+
+    def offset_of(self, part: "Grid") -> np.ndarray | None:
+        """Where the axial view of ``part`` starts in that of this grid, or None if their voxels do not coincide."""
+        last = np.array(part.axial_shape) - 1
+        corners = np.array([[*(corner * last), 1] for corner in np.ndindex(2, 2, 2)]).T
+        moved = (np.linalg.solve(self.axial_affine, part.axial_affine @ corners) - corners)[:3].T
+        offset = np.rint(moved[0]).astype(int)
+        return offset if np.abs(moved - offset).max() < 0.1 else None

@@ -9,12 +9,17 @@ import numpy as np
 from monai_lesionseg.io.files import File
 from monai_lesionseg.io.grid import Grid
 
-Format = Literal["nifti", "itk", "picture", "dicom", "dicom-picture"]
+Format = Literal["nifti", "itk", "picture", "dicom", "dicom-picture", "dicom-seg"]
 
 _FORMATS: dict[str, Format] = {
     ".nii.gz": "nifti",
     ".nii": "nifti",
+    ".hdr": "nifti",
+    ".hdr.gz": "nifti",
+    ".seg.nrrd": "itk",
     ".nrrd": "itk",
+    ".nhdr": "itk",
+    ".mhd": "itk",
     ".mha": "itk",
     ".png": "picture",
     ".jpg": "picture",
@@ -38,20 +43,30 @@ def stem_of(path: PurePath) -> str:
 
 @dataclass(frozen=True)
 class Source:
-    """One image before it is read: a file, or the files of a DICOM series.
+    """One image before it is read: a file, a header and its data file, or the files of a DICOM series.
 
     Attributes:
         name: the path to quote to the user.
         uid: the SeriesInstanceUID, which tells series in one folder apart; empty for a file on its own.
+        listed_files: how many files a DICOMDIR lists for the series, if there is one.
     """
 
     name: str
     format: Format
     files: tuple[File, ...]
     uid: str = ""
+    listed_files: int = 0
 
     def __str__(self) -> str:
         return self.name
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """The sign in a series' headers that slices are missing beyond its ``"top"``, its ``"bottom"`` or either."""
+
+    ends: frozenset[str]
+    evidence: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +75,7 @@ class Image:
 
     Attributes:
         pixel_mm2: a pixel's area, for a picture whose header gives its scale.
+        claims_hu: False if the header says that the unit of the values is unknown.
     """
 
     source: Source
@@ -67,3 +83,5 @@ class Image:
     grid: Grid
     warnings: tuple[str, ...] = ()
     pixel_mm2: float | None = None
+    shortfall: Shortfall | None = None
+    claims_hu: bool = True

@@ -12,42 +12,69 @@ from isal import igzip
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import File
 from monai_lesionseg.io.grid import MM_PER_UNIT, Grid
+from monai_lesionseg.io.itk import encode_nrrd
 
 _CHUNK_BYTES = 1 << 20
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_nifti(file: File) -> tuple[np.ndarray, Grid]:
-    """The scaled voxels on the file's own axes, and their grid."""
-    with reading(file, "NIfTI"), _inflated(file) as stream:
-        header, position = _read_header(file, stream)
+def data_file(file: File) -> File | None:
+    """The ``.img`` that holds the voxels of a ``.hdr``, or None for a file that holds its own."""
+    stem, found, _ = file.location.name.replace(".HDR", ".hdr").rpartition(".hdr")
+    if not found or file.location.name.lower().endswith((".nii", ".nii.gz")):
+        return None
+    for suffix in (".img", ".img.gz", ".IMG"):
+        if (data := file.sibling(stem + suffix)).exists():
+            return data
+    raise InputError(f"{file}: its voxels are in another file, {stem}.img, which must lie beside it. Copy the two.")
+
+
+def read_nifti(file: File, *, labels: bool = False) -> tuple[np.ndarray, Grid]:
+    """The scaled voxels on the file's own axes, and their grid.
+
+    Args:
+        labels: it is a mask, whose geometry is checked against its image's and not here.
+    """
+    with reading(file, "NIfTI"):
+        with _inflated(file) as stream:
+            header = _read_header(file, stream)
         unit = header.get_xyzt_units()[0]
         grid = Grid.checked(
             file, header.get_data_shape(), header.get_best_affine(), unit if unit in MM_PER_UNIT else "mm"
         )
+        if not labels:
+            _require_one_geometry(file, header, grid)
         stored = header.get_data_dtype()
         if stored.kind not in "iuf":
             raise InputError(f"{file}: its voxels are colours or complex numbers, not grey values.")
         slope, intercept = header.get_slope_inter()
         scaled = slope is not None and (slope, intercept) != (1, 0)
-        voxels = np.empty(grid.shape[::-1], np.float32 if scaled or stored.kind == "f" else stored.newbyteorder("="))
+        held = np.dtype(np.float32) if scaled or stored.kind == "f" or stored.itemsize > 4 else stored.newbyteorder("=")
+        grid.require_room(file, held.itemsize)
+        voxels = np.empty(grid.shape[::-1], held)
 
-        stream.seek(max(header.get_data_offset(), position))
-        flat, step = voxels.reshape(-1), _CHUNK_BYTES // stored.itemsize
-        for start in range(0, flat.size, step):
-            part = flat[start : start + step]
-            chunk = stream.read(part.size * stored.itemsize)
-            if len(chunk) < part.size * stored.itemsize:
-                raise InputError(f"{file}: the file is truncated. Copy or export it again.")
-            values = np.frombuffer(chunk, stored)
-            part[:] = values * slope + intercept if scaled else values
-        stream.read(_CHUNK_BYTES)  # gzip checks its CRC only at the end.
+        data = data_file(file)
+        with _inflated(data or file) as stream:
+            stream.seek(max(header.get_data_offset(), 0 if data else header.single_vox_offset))
+            flat, step = voxels.reshape(-1), _CHUNK_BYTES // stored.itemsize
+            for start in range(0, flat.size, step):
+                part = flat[start : start + step]
+                chunk = stream.read(part.size * stored.itemsize)
+                if len(chunk) < part.size * stored.itemsize:
+                    raise InputError(f"{data or file}: the file is truncated. Copy or export it again.")
+                values = np.frombuffer(chunk, stored)
+                part[:] = values * slope + intercept if scaled else values
+            stream.read(_CHUNK_BYTES)  # gzip checks its CRC only at the end.
     return voxels.T, grid
 
 
 @contextmanager
 def _inflated(file: File) -> Iterator[IO[bytes]]:
+    """The content of a file. Browsers and archives pack and unpack NIfTI files without renaming them."""
     with file.open() as raw:
-        if file.location.suffix.lower() != ".gz":
+        is_packed = raw.read(2) == _GZIP_MAGIC and file.location.suffix.lower() != ".img"
+        raw.seek(0)
+        if not is_packed:
             yield raw
             return
         try:
@@ -57,11 +84,16 @@ def _inflated(file: File) -> Iterator[IO[bytes]]:
             raise InputError(f"{file}: the file is truncated. Copy or export it again.") from error
 
 
-def _read_header(file: File, stream: IO[bytes]) -> tuple[Any, int]:
+def _read_header(file: File, stream: IO[bytes]) -> Any:
     block = stream.read(nib.Nifti1Header.sizeof_hdr)
     kind = nib.Nifti1Header if nib.Nifti1Header.may_contain_header(block) else nib.Nifti2Header
     block += stream.read(kind.sizeof_hdr - len(block))
     if not kind.may_contain_header(block):
+        if nib.AnalyzeHeader.may_contain_header(block):
+            raise InputError(
+                f"{file}: an Analyze header states no orientation, so left and right are unknown. "
+                "Convert it from DICOM to NIfTI."
+            )
         raise InputError(f"{file}: it has no NIfTI header. The file is truncated or of another format.")
     header: Any = kind(block, check=False)
     if header["sform_code"] <= 0 and header["qform_code"] <= 0:
@@ -71,7 +103,40 @@ def _read_header(file: File, stream: IO[bytes]) -> tuple[Any, int]:
         )
     if header["pixdim"][0] == 0:
         header["pixdim"][0] = 1  # The standard's reading of a missing qfac.
-    return header, len(block) + 4
+    return header
+
+
+def _require_one_geometry(file: File, header: Any, grid: Grid) -> None:
+    """A header holds its geometry up to three times, and programs choose among them in different ways."""
+    if header["sform_code"] <= 0:
+        return
+    sform, way_out = grid.affine, "Convert it from DICOM again, or write the right geometry into all of them."
+    steps = np.linalg.norm(sform[:3, :3], axis=0)
+    if header["qform_code"] > 0:
+        qform = header.get_qform()
+        if grid.is_sheared:  # A quaternion cannot hold a shear, so it can only point the same way.
+            agrees = nib.aff2axcodes(qform) == nib.aff2axcodes(sform)
+        else:
+            corners = np.array([[*(corner * (np.array(grid.shape) - 1)), 1] for corner in np.ndindex(2, 2, 2)])
+            agrees = np.abs((qform - sform) @ corners.T).max() < steps[np.array(grid.shape) > 1].min(
+                initial=steps.max()
+            )
+        if not agrees:
+            raise InputError(
+                f"{file}: the qform and the sform in its header disagree, so programs differ on where its voxels "
+                f"lie. {way_out}"
+            )
+    is_off = ~np.isclose(np.abs(header["pixdim"][1:4]), steps, rtol=0.01) & (np.array(grid.shape) > 1)
+    if is_off.any() and not grid.is_sheared:
+        raise InputError(
+            f"{file}: the pixdim and the sform in its header disagree, so programs differ on its spacing. {way_out}"
+        )
+
+
+def volume_files(name: str, voxels: np.ndarray, grid: Grid) -> dict[str, bytes]:
+    """``name.nii.gz`` of voxels on the grid's own axes, and ``name.nrrd`` too where ITK could not open the first."""
+    files = {f"{name}.nii.gz": encode_nifti(voxels, grid)}
+    return files | {f"{name}.nrrd": encode_nrrd(voxels, grid)} if grid.is_sheared else files
 
 
 def encode_nifti(voxels: np.ndarray, grid: Grid) -> bytes:

@@ -1,19 +1,23 @@
 """Read an image or a mask of any supported format."""
 
-from collections.abc import Collection
+import functools
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path, PurePath
 
 import numpy as np
 
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.dicom import read_series
-from monai_lesionseg.io.dicom_headers import AXIAL_CT, Wanted
+from monai_lesionseg.io.dicom_headers import AXIAL_CT, MASKS, Wanted
 from monai_lesionseg.io.dicom_picture import read_dicom_picture
-from monai_lesionseg.io.discovery import single_source
+from monai_lesionseg.io.discovery import discover, single_source
 from monai_lesionseg.io.files import PathLike
-from monai_lesionseg.io.image import Image, Source
+from monai_lesionseg.io.image import Image, Source, stem_of
 from monai_lesionseg.io.itk import read_itk
 from monai_lesionseg.io.nifti import read_nifti
 from monai_lesionseg.io.pictures import read_picture
+from monai_lesionseg.io.region_names import CHEST_NAMES, meanings
+from monai_lesionseg.io.segments import Piece, Segment, dicom_segments, paint, slicer_segments
 
 Location = PathLike | Source
 
@@ -30,11 +34,14 @@ def read_image(location: Location, wanted: Wanted = AXIAL_CT, *, labels: bool = 
         case "dicom-picture":
             return read_dicom_picture(source)
         case "dicom":
-            voxels, grid = read_series(source)
+            return read_series(source)
+        case "dicom-seg":
+            raise InputError(f"{source}: it is a DICOM SEG, which is a mask by itself. Name that one file.")
         case "nifti":
-            voxels, grid = read_nifti(source.files[0])
+            voxels, grid = read_nifti(source.files[0], labels=labels)
         case "itk":
-            voxels, grid = read_itk(source.files[0])
+            volume = read_itk(source, labels=labels)
+            voxels, grid = volume.voxels, volume.grid
         case "picture":
             voxels, grid = read_picture(source.files[0], labels=labels)
     if voxels.dtype.kind == "f" and not (np.isfinite(voxels.min()) and np.isfinite(voxels.max())):
@@ -42,28 +49,82 @@ def read_image(location: Location, wanted: Wanted = AXIAL_CT, *, labels: bool = 
     return Image(source, grid.to_axial(voxels), grid)
 
 
-def read_mask(location: Location, image: Image, allowed: Collection[int] | None = None) -> np.ndarray:
+def read_mask(
+    location: Location, image: Image, allowed: Collection[int] | None = None, names: Mapping[int, str] = CHEST_NAMES
+) -> np.ndarray:
     """A mask's values as uint8, in the axial view of ``image``. A mask of 0 and 255 is read as 0 and 1.
 
     Args:
-        allowed: the values that have a meaning, besides 0.
+        location: a label image, a ``.seg.nrrd``, a DICOM SEG, or a folder with a file for each region.
+        allowed: the values that have a meaning in a label image, besides 0.
+        names: the value to give to each region of a mask whose regions have names. A region that is not among them
+            gets the value of the closest one that contains it: a lobe that of its lung, ground glass that of infection.
     """
-    mask = read_image(location, labels=True)
+    sources = mask_sources(location)
+    if len(sources) > 1:
+        segments = [Segment(_file_name(one), None, functools.partial(_whole, one, image)) for one in sources]
+        _require_infection_file(location, segments, names)
+        return paint(location, segments, image, names, allowed)
+    (source,) = sources
+    if source.format == "dicom-seg":
+        return paint(source, dicom_segments(source.files[0], image), image, names, allowed)
+    if source.format == "itk":
+        volume = read_itk(source, labels=True)
+        if segments := slicer_segments(source.files[0], volume, image):
+            return paint(source, segments, image, names, allowed)
+        mask = Image(source, volume.grid.to_axial(volume.voxels), volume.grid)
+    else:
+        mask = read_image(source, labels=True)
+    return _as_labels(mask, _on_grid(mask, image), allowed)
+
+
+def mask_sources(location: Location) -> list[Source]:
+    """The files of a mask: one, or one for each region."""
+    if isinstance(location, Source):
+        return [location]
+    found = discover(Path(location), MASKS)
+    if found.unreadable or not found.sources:
+        raise InputError(found.why_empty(Path(location)))
+    return found.sources
+
+
+def _require_infection_file(folder: object, segments: list[Segment], names: Mapping[int, str]) -> None:
+    """A folder of organs says nothing about infection, which is not the same as saying that there is none."""
+    needs_infection = {"infection", "left lung"} <= set(names.values())
+    if needs_infection and not any("infection" in meanings(segment.name) for segment in segments):
+        raise InputError(
+            f"{folder}: none of its files marks infection. Add infection.nii.gz, empty if there is none, "
+            "or give the folder to predict as --lung-mask or --lobes."
+        )
+
+
+def _file_name(source: Source) -> str:
+    return stem_of(PurePath(source.name))
+
+
+def _whole(source: Source, image: Image) -> Iterator[Piece]:
+    mask = read_image(source, labels=True)
+    yield (slice(None),), _as_labels(mask, _on_grid(mask, image), None) > 0
+
+
+def _on_grid(mask: Image, image: Image) -> np.ndarray:
     if mask.voxels.ndim > 3:
         raise InputError(f"{mask.source}: it is a colour picture. Save the mask as a grey or palette PNG.")
-    voxels = mask.voxels
-    if mask.grid.unit is None and voxels.shape[::-1] == image.grid.shape:
-        voxels = image.grid.to_axial(voxels.T)  # A picture's pixels lie as its image's do.
-    elif not mask.grid.matches(image.grid):
+    if mask.grid.unit is None and mask.voxels.shape[::-1] == image.grid.shape:
+        return image.grid.to_axial(mask.voxels.T)  # A picture's pixels lie as its image's do.
+    if not mask.grid.matches(image.grid):
         raise InputError(
             f"{mask.source}: it is not on the grid of {image.source}: {_describe(mask)}, against {_describe(image)}. "
             "Resample the mask to the image."
         )
+    return mask.voxels
 
+
+def _as_labels(mask: Image, voxels: np.ndarray, allowed: Collection[int] | None) -> np.ndarray:
     labels, present = np.empty(voxels.shape, np.uint8), np.zeros(256, bool)
     for target, values in zip(labels, voxels, strict=True):
         target[:] = np.rint(values).clip(0, 255) if values.dtype != np.uint8 else values
-        if values.dtype != np.uint8 and (wrong := np.abs(values - target.astype(np.float32)) > 0.01).any():
+        if values.dtype != np.uint8 and (wrong := ~(np.abs(values - target.astype(np.float32)) <= 0.01)).any():
             raise InputError(f"{mask.source}: it holds {values[wrong][0]:g}; labels are whole numbers from 0 to 255.")
         present[target[target > 0]] = True
     values = set(np.flatnonzero(present).tolist())

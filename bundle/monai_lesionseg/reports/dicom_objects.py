@@ -10,14 +10,12 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
-from pydicom.uid import generate_uid
 
 from monai_lesionseg import __version__
-from monai_lesionseg.errors import InputError
-from monai_lesionseg.io.dicom import sorted_frames
-from monai_lesionseg.io.dicom_headers import read_dataset
+from monai_lesionseg.io.dicom_stack import read_stack
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT
+from monai_lesionseg.reports.dicom_sources import patient_and_study, source_headers
 
 logging.getLogger("highdicom").setLevel(logging.WARNING)  # It narrates each step, with the source's UIDs.
 
@@ -28,56 +26,32 @@ _MAKER: dict[str, Any] = {
     "device_serial_number": "0",
     "instance_number": 1,
 }
-_NAMES = ("PatientName", "ReferringPhysicianName")
-_MAY_BE_EMPTY = ("PatientID", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime", "AccessionNumber")
 _MILLILITRE, _PERCENT = Code("ml", "UCUM", "milliliter"), Code("%", "UCUM", "percent")
 _RATIO = Code("INFRATIO", "99LESIONSEG", "Infection ratio")
 _LUNG_WITH_INFECTION = Code("LUNGVOL", "99LESIONSEG", "Lung volume, infection included")
+# Each segment's label, its category (CID 7150), its type (CID 7151) and its side (CID 244).
 _SEGMENTS = {
-    LEFT: ("Left lung", codes.SCT.AnatomicalStructure, Code("44029006", "SCT", "Left lung")),
-    RIGHT: ("Right lung", codes.SCT.AnatomicalStructure, Code("3341006", "SCT", "Right lung")),
-    INFECTION: ("Infection", codes.SCT.MorphologicallyAbnormalStructure, Code("52988006", "SCT", "Lesion")),
+    LEFT: ("Left lung", codes.SCT.AnatomicalStructure, codes.SCT.Lung, codes.SCT.Left),
+    RIGHT: ("Right lung", codes.SCT.AnatomicalStructure, codes.SCT.Lung, codes.SCT.Right),
+    INFECTION: ("Infection", codes.SCT.MorphologicallyAbnormalStructure, codes.SCT.Lesion, None),
 }
 
 
 def dicom_files(scan: Image, mask: np.ndarray, report: Mapping[str, Any]) -> dict[str, bytes]:
     """``seg.dcm`` and ``sr.dcm``. As DICOM requires, they repeat the source's patient and study attributes."""
-    frames = sorted_frames(scan.source)
-    sources = [_completed(read_dataset(file), scan) for file in dict.fromkeys(frame.file for frame in frames)]
-    planes = scan.grid.from_axial(mask).T  # In the order of the frames, each as its file stores it.
-    if len(sources) < len(frames):
-        if len(sources) > 1:
-            raise InputError(
-                f"{scan.source}: a DICOM SEG cannot reference several multi-frame files. Leave out --dicom."
-            )
-        planes = planes[np.argsort([frame.index for frame in frames])]
-    # highdicom's advice on how to write a person's name would quote it in the log, so it gets to see none.
-    names = {keyword: str(sources[0].get(keyword) or "") for keyword in _NAMES}
-    for source in sources:
-        for keyword in _NAMES:
-            setattr(source, keyword, "")
+    sources, slices = source_headers(scan.source, read_stack(scan.source))
+    planes = scan.grid.from_axial(mask).T[slices]  # In the order of the frames, each as its file stores it.
     segmentation = _segmentation(sources, planes, predicted=report["weights_sha256"] is not None)
     measurements = _measurements(sources, segmentation, report)
-    return {"seg.dcm": _encode(segmentation, names), "sr.dcm": _encode(measurements, names)}
-
-
-def _completed(source: Dataset, scan: Image) -> Dataset:
-    """The header with what anonymisers remove although the standard requires it."""
-    for keyword in _MAY_BE_EMPTY:
-        source.setdefault(keyword, None)
-    if not source.get("FrameOfReferenceUID"):
-        source.FrameOfReferenceUID = generate_uid(entropy_srcs=[scan.source.uid])
-    if not source.get("SOPInstanceUID"):
-        source.SOPInstanceUID = source.file_meta.get("MediaStorageSOPInstanceUID") or generate_uid()
-    if not source.get("SliceThickness"):
-        source.SliceThickness = f"{scan.grid.spacing[0]:.6g}"
-    return source
+    attributes = patient_and_study(scan.source)
+    return {"seg.dcm": _encode(segmentation, attributes), "sr.dcm": _encode(measurements, attributes)}
 
 
 def _segmentation(sources: list[Dataset], planes: np.ndarray, *, predicted: bool) -> hd.seg.Segmentation:
     algorithm = hd.AlgorithmIdentificationSequence("lesionseg", codes.DCM.ArtificialIntelligence, __version__)
-    segments = [
-        hd.seg.SegmentDescription(
+    segments = []
+    for number, (label, category, kind, side) in _SEGMENTS.items():
+        segment = hd.seg.SegmentDescription(
             segment_number=number,
             segment_label=label,
             segmented_property_category=category,
@@ -85,8 +59,10 @@ def _segmentation(sources: list[Dataset], planes: np.ndarray, *, predicted: bool
             algorithm_type="AUTOMATIC" if predicted else "MANUAL",
             algorithm_identification=algorithm if predicted else None,
         )
-        for number, (label, category, kind) in _SEGMENTS.items()
-    ]
+        if side:
+            modifiers = [hd.sr.CodedConcept.from_code(side)]
+            segment.SegmentedPropertyTypeCodeSequence[0].SegmentedPropertyTypeModifierCodeSequence = modifiers
+        segments.append(segment)
     return hd.seg.Segmentation(
         source_images=sources,
         pixel_array=np.ascontiguousarray(planes),
@@ -106,7 +82,7 @@ def _measurements(sources: list[Dataset], segmentation: hd.seg.Segmentation, rep
     for number, part in ((LEFT, report["left"]), (RIGHT, report["right"]), (INFECTION, report)):
         if part["infection_ratio"] is None:
             continue
-        label, _, kind = _SEGMENTS[number]
+        label, _, kind, side = _SEGMENTS[number]
         measurements = [hd.sr.Measurement(_RATIO, 100 * part["infection_ratio"], _PERCENT)]
         if part["lung_ml"] is not None:
             own_ml = part["infection_ml"] if number == INFECTION else part["lung_ml"] - part["infection_ml"]
@@ -123,6 +99,7 @@ def _measurements(sources: list[Dataset], segmentation: hd.seg.Segmentation, rep
                 hd.sr.TrackingIdentifier(hd.UID(), label),
                 referenced_segment=segment,
                 finding_type=kind,
+                finding_sites=[hd.sr.FindingSite(codes.SCT.Lung, laterality=side)],
                 measurements=measurements,
             )
         )
@@ -143,9 +120,8 @@ def _measurements(sources: list[Dataset], segmentation: hd.seg.Segmentation, rep
     )
 
 
-def _encode(dataset: Dataset, names: dict[str, str]) -> bytes:
-    for keyword, value in {"SpecificCharacterSet": "ISO_IR 192", **names}.items():
-        setattr(dataset, keyword, value)
+def _encode(dataset: Dataset, attributes: Dataset) -> bytes:
+    dataset.update(attributes)
     buffer = io.BytesIO()
     dataset.save_as(buffer)
     return buffer.getvalue()

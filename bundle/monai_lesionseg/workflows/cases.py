@@ -1,7 +1,9 @@
 """From what the user points at to named cases."""
 
 import hashlib
+import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,11 +13,13 @@ from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.dicom_headers import Wanted
 from monai_lesionseg.io.discovery import Found, discover
 from monai_lesionseg.io.image import Source, stem_of
-from monai_lesionseg.io.tables import read_table
+from monai_lesionseg.io.tables import TABLE_SUFFIXES, listed_path, read_table
 
 MASK_OPTIONS = ("lung_mask", "lobes")
 
-_RESERVED = re.compile(r"(summary\.csv|skipped\.csv|index\.html|(con|prn|aux|nul|com\d|lpt\d)(\..*)?)", re.IGNORECASE)
+_OWN_FILES = ("summary.csv", "skipped.csv", "index.html")
+_DEVICE = re.compile(r"(con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³]|conin\$|conout\$) *(\..*)?", re.IGNORECASE)
+_WORKBOOKS = (".xlsx", ".xls", ".ods")
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ def find_jobs(
     skipped = []
     for given in inputs:
         try:
-            entries = _listed(given) if given.suffix.lower() == ".csv" else [(given, "", {})]
+            entries = _listed(given) if given.suffix.lower() in (*TABLE_SUFFIXES, *_WORKBOOKS) else [(given, "", {})]
         except InputError as error:
             jobs[given] = Job(given.stem, str(given), problem=str(error))
             continue
@@ -57,14 +61,16 @@ def find_jobs(
 
 
 def _listed(table: Path) -> list[tuple[Path, str, dict[str, Path]]]:
+    if table.suffix.lower() in _WORKBOOKS:
+        raise InputError(f'{table}: it is a workbook. Save its list of cases as "CSV UTF-8".')
     rows = read_table(table, ["case", "path"])
     if not rows:
         raise InputError(f"{table}: it lists no case.")
     return [
         (
-            table.parent / row["path"],
+            listed_path(table, row["path"]),
             row["case"],
-            {key: table.parent / row[key] for key in MASK_OPTIONS if row.get(key)},
+            {key: listed_path(table, row[key]) for key in MASK_OPTIONS if row.get(key)},
         )
         for row in rows
     ]
@@ -75,19 +81,23 @@ def _jobs_under(path: Path, found: Found) -> list[Job]:
     own_name = stem_of(root.resolve() if root.name in ("", "..") else root)
     if not found.sources:
         return [Job(own_name, str(path), problem=found.why_empty(path))]
+    file_names = Counter(stem_of(PurePath(source.name)) for source in found.sources)
     jobs = []
     for source in found.sources:
-        below = PurePath(source.name).relative_to(root).parts
-        if source.format != "dicom":
-            name = stem_of(PurePath(source.name))
-        else:  # The folders deep in an export are called SE1 or the like; the top one is the case.
-            name = stem_of(PurePath(below[0])) if below and len(found.sources) > 1 else own_name
+        name = stem_of(PurePath(source.name))
+        if source.format == "dicom":
+            # The folders deep in an export are called SE1 or the like, and its files IM1. The top one is the case.
+            below = PurePath(source.name).relative_to(root).parts
+            if not below or len(found.sources) == 1:
+                name = own_name
+            elif len(source.files) > 1 or file_names[name] > 1:
+                name = stem_of(PurePath(below[0]))
         jobs.append(Job(name, source.name, source))
     return jobs + [Job(stem_of(PurePath(file)), file, problem=problem) for file, problem in found.unreadable]
 
 
 def _identity(job: Job) -> tuple[str, str]:
-    return job.source.uid if job.source else "", str(Path(job.input).resolve())
+    return job.source.uid if job.source else "", os.path.realpath(job.input)
 
 
 def _with_unique_names(jobs: list[Job]) -> list[Job]:
@@ -100,12 +110,14 @@ def _with_unique_names(jobs: list[Job]) -> list[Job]:
         uid, path = _identity(job)
         key = uid if uid and series[job.name.casefold(), uid] == 1 else uid + path + job.name
         tag = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:8]
-        clashes = names[job.name.casefold()] > 1 or _RESERVED.fullmatch(job.name)
-        unique.append(replace(job, name=f"{job.name}-{tag}") if clashes else job)
+        clashes = names[job.name.casefold()] > 1 or job.name.lower() in _OWN_FILES or _DEVICE.fullmatch(job.name)
+        # Windows takes con.1 for the device too, so there the tag goes before the dot.
+        stem, dot, rest = job.name.partition(".") if _DEVICE.fullmatch(job.name) else (job.name, "", "")
+        unique.append(replace(job, name=f"{stem}-{tag}{dot}{rest}") if clashes else job)
     return unique
 
 
 def _as_folder_name(name: str) -> str:
-    """The name with nothing that leads out of the output folder, hides a folder, or is too long for one."""
-    safe = re.sub(r"[/\\\x00-\x1f]|^\.", "_", name)
-    return safe.encode(errors="replace")[:200].decode(errors="ignore") or "case"
+    """The name with nothing that leads out of the output folder, hides a folder, or that Windows forbids."""
+    short = unicodedata.normalize("NFC", name).encode(errors="replace")[:200].decode(errors="ignore")
+    return re.sub(r'[/\\<>:"|?*\x00-\x1f]|^\.|[. ]$', "_", short) or "case"
