@@ -11,9 +11,11 @@ import imagecodecs
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 from pydicom import Dataset, encaps, uid
 from pydicom.dataset import FileMetaDataset
+from scipy import ndimage
 
 from monai_lesionseg.datasets.phantom import chest_phantom
 
@@ -36,6 +38,29 @@ def write_nifti(path, axial, grid, order=(0, 1, 2), flips=(1, 1, 1), dtype=None)
     image = nib.Nifti1Image(axial.T, grid.affine, dtype=dtype or axial.dtype)
     path.parent.mkdir(parents=True, exist_ok=True)
     nib.save(image.as_reoriented(np.column_stack([order, flips])), path)
+    return path
+
+
+def write_regions(folder, regions, grid):
+    """A binary file for each region."""
+    for name, region in regions.items():
+        write_nifti(folder / f"{name}.nii.gz", region.astype(np.uint8), grid)
+    return folder
+
+
+def write_segmentation(path, regions, grid, layered=False, shift=0):
+    """A ``.seg.nrrd`` as 3D Slicer saves it: cropped, with the first region on top or each in a layer of its own."""
+    stack = np.stack(list(regions.values()), axis=-1)
+    (box,) = ndimage.find_objects(np.uint8(stack.any(axis=-1)))
+    values = stack[box] if layered else (stack[box].argmax(axis=-1) + 1) * stack[box].any(axis=-1)
+    image = sitk.GetImageFromArray(values.astype(np.uint8), isVector=layered)
+    image.SetSpacing(grid.spacing[::-1])
+    image.SetOrigin((np.array([box[0].start + shift, box[1].start, box[2].start]) * grid.spacing)[::-1])
+    for number, name in enumerate(regions):
+        fields = {"Name": name, "Layer": number * layered, "LabelValue": 1 if layered else number + 1}
+        for key, value in fields.items():
+            image.SetMetaData(f"Segment{number}_{key}", str(value))
+    sitk.WriteImage(image, path, True)
     return path
 
 
