@@ -225,14 +225,6 @@ def test_single_slices_of_different_scans_stay_apart(phantom, tmp_path):
     assert [len(source.files) for source in discover(write_series(tmp_path, picked)).sources] == [1] * 4
 
 
-def test_reading_quotes_no_invalid_uid(phantom, slices, tmp_path, recwarn):
-    for file in write_series(tmp_path, slices).iterdir():
-        own = slices[0].SeriesInstanceUID.encode()
-        file.write_bytes(file.read_bytes().replace(own, b"x" * len(own)))
-    assert_clean(tmp_path, phantom)
-    assert not recwarn.list
-
-
 @pytest.mark.parametrize("signed", [False, True])
 def test_high_throughput_jpeg_2000(phantom, tmp_path, signed):
     slices = ct_slices(phantom.hu, phantom.grid.spacing, signed=signed)

@@ -10,8 +10,9 @@ import pydicom
 import pytest
 from pydicom.sr.codedict import codes
 
-from builders import ct_slices, enhanced, program, write_nifti, write_regions, write_segmentation, write_series
+from builders import PATIENT, ct_slices, enhanced, program, write_nifti, write_regions, write_segmentation, write_series
 from monai_lesionseg import InputError
+from monai_lesionseg.io.dicom_headers import tags_of
 from monai_lesionseg.io.readers import read_image, read_mask
 from monai_lesionseg.io.region_names import LOBE_NAMES, LUNG_NAMES, meanings
 from monai_lesionseg.measure.chest import measure_chest
@@ -156,3 +157,23 @@ def test_dicom_objects_from_a_source_that_bends_the_standard(phantom, tmp_path):
     ]
     assert {kind.CodeValue for kind in kinds} <= {code.value for code in codes.cid7151.concepts.values()}
     assert [kind.SegmentedPropertyTypeModifierCodeSequence[0].CodeMeaning for kind in kinds[:2]] == ["Left", "Right"]
+
+
+def test_invalid_values_are_read_and_repeated_without_a_warning_or_a_change_to_pydicom(phantom, tmp_path, recwarn):
+    slices = ct_slices(phantom.hu, phantom.grid.spacing)
+    study, series = (
+        "a-patients-study".ljust(len(slices[0].StudyInstanceUID), "x"),
+        "y" * len(slices[0].SeriesInstanceUID),
+    )
+    for file in write_series(tmp_path, slices).iterdir():
+        content = file.read_bytes().replace(slices[0].StudyInstanceUID.encode(), study.encode())
+        content = content.replace(slices[0].SeriesInstanceUID.encode(), series.encode())
+        file.write_bytes(content.replace(b"19990304", b"4.3.1999"))
+    scan = read_image(tmp_path)
+    tags = tags_of(scan.source.files[0], ["StudyInstanceUID", "StudyDate", "PatientName", "Rows", "KVP"])
+    assert list(tags.values()) == [study, "4.3.1999", PATIENT["PatientName"], "128", ""]
+    for content in written_objects(scan, phantom.mask).values():
+        assert study.encode() in content
+        assert series.encode() in content
+    assert [str(warning.message) for warning in recwarn] == []
+    assert pydicom.config.settings.reading_validation_mode == pydicom.config.WARN

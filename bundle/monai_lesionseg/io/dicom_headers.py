@@ -1,12 +1,15 @@
 """What DICOM headers say: whether a task can take a file, where its frames lie, and what their values mean."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.multival import MultiValue
 
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import File
@@ -75,6 +78,18 @@ def text_of(dataset: Dataset, keyword: str) -> str:
     """
     value = getattr(dataset.get_item(keyword), "value", None)
     return (value.decode("latin-1") if isinstance(value, bytes) else str(value or "")).strip(" \0")
+
+
+def tags_of(file: File, keywords: Iterable[str]) -> dict[str, str]:
+    """The text of some attributes of a file, with a backslash between several values. An absent one is empty."""
+    dataset, tags = read_dataset(file), {}
+    for keyword in keywords:
+        if dictionary_VR(keyword) in ("UI", "IS", "DS", "CS", "DA", "TM", "DT", "AS"):  # These are plain ASCII.
+            tags[keyword] = text_of(dataset, keyword)
+        else:
+            values = value if isinstance(value := dataset.get(keyword), MultiValue | list) else [value]
+            tags[keyword] = "\\".join(str(part) for part in values if part is not None)
+    return tags
 
 
 def whole_number(dataset: Dataset, keyword: str) -> int | None:

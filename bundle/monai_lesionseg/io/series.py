@@ -88,7 +88,7 @@ def common_path(files: Iterable[File]) -> str:
 def _is_stack(group: list[Slice]) -> bool:
     """Whether slices follow each other in steady steps, as slices picked from several scans would not."""
     gaps = np.diff(np.unique([one.height for one in group if one.height is not None]))
-    return len(gaps) > 1 and np.mean(np.abs(np.diff(gaps)) < 0.11) >= 0.3
+    return len(gaps) > 1 and bool(np.mean(np.abs(np.diff(gaps)) < 0.11) >= 0.3)
 
 
 def _source(group: list[Slice], uid: str, listed_files: int = 0) -> Source:

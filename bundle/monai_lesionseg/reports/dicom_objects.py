@@ -15,7 +15,7 @@ from monai_lesionseg import __version__
 from monai_lesionseg.io.dicom_stack import read_stack
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT
-from monai_lesionseg.reports.dicom_sources import patient_and_study, source_headers
+from monai_lesionseg.reports.dicom_sources import StandIns, patient_and_study, source_headers
 
 logging.getLogger("highdicom").setLevel(logging.WARNING)  # It narrates each step, with the source's UIDs.
 
@@ -39,12 +39,13 @@ _SEGMENTS = {
 
 def dicom_files(scan: Image, mask: np.ndarray, report: Mapping[str, Any]) -> dict[str, bytes]:
     """``seg.dcm`` and ``sr.dcm``. As DICOM requires, they repeat the source's patient and study attributes."""
-    sources, slices = source_headers(scan.source, read_stack(scan.source))
+    uids = StandIns()
+    sources, slices = source_headers(scan.source, read_stack(scan.source), uids)
     planes = scan.grid.from_axial(mask).T[slices]  # In the order of the frames, each as its file stores it.
     segmentation = _segmentation(sources, planes, predicted=report["weights_sha256"] is not None)
     measurements = _measurements(sources, segmentation, report)
     attributes = patient_and_study(scan.source)
-    return {"seg.dcm": _encode(segmentation, attributes), "sr.dcm": _encode(measurements, attributes)}
+    return {"seg.dcm": _encode(segmentation, attributes, uids), "sr.dcm": _encode(measurements, attributes, uids)}
 
 
 def _segmentation(sources: list[Dataset], planes: np.ndarray, *, predicted: bool) -> hd.seg.Segmentation:
@@ -120,7 +121,8 @@ def _measurements(sources: list[Dataset], segmentation: hd.seg.Segmentation, rep
     )
 
 
-def _encode(dataset: Dataset, attributes: Dataset) -> bytes:
+def _encode(dataset: Dataset, attributes: Dataset, uids: StandIns) -> bytes:
+    uids.restore(dataset)
     dataset.update(attributes)
     buffer = io.BytesIO()
     dataset.save_as(buffer)

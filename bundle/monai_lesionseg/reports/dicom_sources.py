@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from pydicom import Dataset, uid
+from pydicom import Dataset, config, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.valuerep import format_number_as_ds
 
@@ -48,42 +48,64 @@ def patient_and_study(source: Source) -> Dataset:
     return attributes
 
 
-def source_headers(source: Source, stack: Stack) -> tuple[list[Dataset], np.ndarray]:
+class StandIns:
+    """Valid UIDs that take the place of a source's own while an object is built.
+
+    Anonymisers write UIDs that are invalid. They must be repeated all the same, and pydicom would quote each one.
+    """
+
+    def __init__(self) -> None:
+        self.originals: dict[str, str] = {}
+
+    def take(self, original: str) -> str:
+        stand_in = uid.generate_uid()
+        self.originals[stand_in] = original or stand_in
+        return stand_in
+
+    def restore(self, dataset: Dataset) -> None:
+        for element in dataset.iterall():
+            if element.VR == "UI" and (original := self.originals.get(str(element.value))):
+                element.validation_mode = config.IGNORE
+                element.value = original
+
+
+def source_headers(source: Source, stack: Stack, uids: StandIns) -> tuple[list[Dataset], np.ndarray]:
     """The header of each file, and the slice of the grid for each of their frames in turn."""
     files = list(dict.fromkeys(frame.file for frame in stack.frames))
     originals = [read_dataset(file) for file in files]
-    shared = _shared_attributes(source, originals[0], stack)
+    shared = _shared_attributes(source, originals[0], stack, uids)
     if len(files) == len(stack.frames) and not any("PerFrameFunctionalGroupsSequence" in one for one in originals):
-        headers = [_header(original, shared) for original in originals]
+        headers = [_header(original, shared, uids) for original in originals]
         for header, frame in zip(headers, stack.frames, strict=True):
             header.update(_plane(stack) | {"ImagePositionPatient": _numbers(frame.position)})
         return headers, stack.slice_of_frame
     if len(files) > 1:
         raise InputError(f"{source}: a DICOM SEG cannot reference several multi-frame files. Leave out --dicom.")
-    frames, header = frames_of(files[0], originals[0]), _header(originals[0], shared)
+    frames, header = frames_of(files[0], originals[0]), _header(originals[0], shared, uids)
     _add_functional_groups(header, frames, stack)
     positions = np.array([frame.position for frame in stack.frames])
     nearest = [np.linalg.norm(positions - frame.position, axis=1).argmin() for frame in frames]
     return [header], stack.slice_of_frame[nearest]
 
 
-def _shared_attributes(source: Source, first: Dataset, stack: Stack) -> dict[str, object]:
+def _shared_attributes(source: Source, first: Dataset, stack: Stack, uids: StandIns) -> dict[str, object]:
     """What all headers must agree on, with a UID made up for each that an anonymiser has removed."""
-    uids = {
-        keyword: text_of(first, keyword) or uid.generate_uid(entropy_srcs=[keyword, repr(source.files[0].stamp())])
+    stamp = repr(source.files[0].stamp())
+    shared = {
+        keyword: uids.take(text_of(first, keyword) or uid.generate_uid(entropy_srcs=[keyword, stamp]))
         for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
     }
     columns, rows = stack.frames[0].size
-    return {**dict.fromkeys(_PATIENT_AND_STUDY), **uids, "Modality": "CT", "Rows": rows, "Columns": columns}
+    return {**dict.fromkeys(_PATIENT_AND_STUDY), **shared, "Modality": "CT", "Rows": rows, "Columns": columns}
 
 
-def _header(original: Dataset, shared: dict[str, object]) -> Dataset:
+def _header(original: Dataset, shared: dict[str, object], uids: StandIns) -> Dataset:
     header, meta = Dataset(), original.file_meta
     header.update(shared)
     header.file_meta = FileMetaDataset()
     header.SOPClassUID = text_of(original, "SOPClassUID") or uid.CTImageStorage
-    header.SOPInstanceUID = (
-        text_of(original, "SOPInstanceUID") or text_of(meta, "MediaStorageSOPInstanceUID") or uid.generate_uid()
+    header.SOPInstanceUID = uids.take(
+        text_of(original, "SOPInstanceUID") or text_of(meta, "MediaStorageSOPInstanceUID")
     )
     if original.get("LossyImageCompression") == "01":
         header.LossyImageCompression = "01"
