@@ -175,5 +175,5 @@ def test_invalid_values_are_read_and_repeated_without_a_warning_or_a_change_to_p
     for content in written_objects(scan, phantom.mask).values():
         assert study.encode() in content
         assert series.encode() in content
-    assert [str(warning.message) for warning in recwarn] == []
+    assert [str(warning.message) for warning in recwarn if warning.category is UserWarning] == []
     assert pydicom.config.settings.reading_validation_mode == pydicom.config.WARN

@@ -43,7 +43,7 @@ def discover(path: Path, wanted: Wanted = AXIAL_CT, ignore: Collection[Path] = (
     Args:
         ignore: resolved folders not to enter, such as the one for results, and tables not to mention.
     """
-    if not path.exists():
+    if not is_present(path):
         raise InputError(f"{path}: no such file or folder.")
     if path.name.upper() == "DICOMDIR":
         path = path.parent
@@ -51,7 +51,9 @@ def discover(path: Path, wanted: Wanted = AXIAL_CT, ignore: Collection[Path] = (
         path = path.with_suffix(".hdr")
     found = Found()
     dicom, plain = _DicomSorter(wanted, found), []
-    for file in _walk(path, ignore, found):
+    for file in _walk(archive := _archive_around(path) or path, ignore, found):
+        if archive != path and not file.location.is_relative_to(path):
+            continue
         name, is_named = file.location.name.lower(), file == File(path)
         if name.endswith(TABLE_SUFFIXES) and not is_named:
             found.skipped.append((str(file), "it is a table; to use it as a list of cases, give it as the input"))
@@ -72,14 +74,24 @@ def discover(path: Path, wanted: Wanted = AXIAL_CT, ignore: Collection[Path] = (
     return found
 
 
-def single_source(path: PathLike, wanted: Wanted = AXIAL_CT) -> Source:
-    """The one image at ``path``."""
+def is_present(path: Path) -> bool:
+    """Whether a path exists, or leads into a zip archive that does."""
+    return path.exists() or _archive_around(path) is not None
+
+
+def single_source(path: PathLike, wanted: Wanted = AXIAL_CT, series: str = "") -> Source:
+    """The one image at ``path``, or the one there with the SeriesInstanceUID ``series``."""
     found = discover(Path(path), wanted)
+    found.sources = [source for source in found.sources if source.uid == series or not series]
     if not found.sources:
         raise InputError(found.why_empty(Path(path)))
     if len(found.sources) > 1:
         raise InputError(f"{path}: holds {len(found.sources)} images or series where one is expected. Name one.")
     return found.sources[0]
+
+
+def _archive_around(path: Path) -> Path | None:
+    return next((above for above in path.parents if above.suffix.lower() == ".zip" and above.is_file()), None)
 
 
 def _with_data_file(file: File, kind: Format) -> tuple[File, ...]:

@@ -1,6 +1,7 @@
 """Files on disk or inside a zip archive, and writing that leaves no half file."""
 
 import functools
+import hashlib
 import json
 import os
 import shutil
@@ -20,6 +21,7 @@ type Paths = PathLike | Sequence[PathLike]
 
 MAX_MEMBER_BYTES = 8 * 2**30
 MAX_ARCHIVE_DEPTH = 3
+_DIGEST_BYTES = 1 << 19
 PARTIAL_PATTERN = ".lesionseg-*.partial"
 """What a process leaves behind if it is killed while it writes."""
 
@@ -70,6 +72,16 @@ class File:
         """Values that change whenever the content does."""
         stat = self.path.stat()
         return str(self.path.resolve().joinpath(*self.members)), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+    def digest(self) -> str:
+        """A quick hash that tells two scans apart wherever they lie: that of the size and of a part in the middle."""
+        if self.members:
+            info = self._archive.getinfo(self.members[-1])
+            return f"{info.file_size}-{info.CRC:08x}"
+        with self.open() as stream:
+            size = stream.seek(0, os.SEEK_END)
+            stream.seek(max(0, size // 2 - _DIGEST_BYTES // 2))
+            return f"{size}-{hashlib.sha256(stream.read(_DIGEST_BYTES)).hexdigest()[:16]}"
 
     @property
     def _archive(self) -> zipfile.ZipFile:

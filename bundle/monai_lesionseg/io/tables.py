@@ -2,12 +2,15 @@
 
 import csv
 import io
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from monai_lesionseg.errors import InputError, reading
 
 TABLE_SUFFIXES = (".csv", ".tsv")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] | None = None) -> list[dict[str, str]]:
@@ -25,7 +28,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] | No
         text = _text_of(path)
         for delimiter in ",;\t|":
             reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            rows = ([cell.strip() for cell in row] for row in reader)
+            rows = ([_as_text(cell) for cell in row] for row in reader)
             header = next((names for row in rows if set(required) <= set(names := list(map(column, row)))), None)
             if header is None:
                 continue
@@ -64,7 +67,7 @@ def _text_of(path: Path) -> str:
 def encode_table(rows: Sequence[Mapping[str, object]]) -> bytes:
     """Rows as CSV in which no text becomes a spreadsheet's formula. None and missing cells are empty."""
     text = io.StringIO()
-    columns = list({name: None for row in rows for name in row})
+    columns = list({name: None for row in sorted(rows, key=len, reverse=True) for name in row})
     writer = csv.writer(text)
     writer.writerow(map(_as_cell, columns))
     writer.writerows([_as_cell(row.get(name)) for name in columns] for row in rows)
@@ -72,6 +75,12 @@ def encode_table(rows: Sequence[Mapping[str, object]]) -> bytes:
 
 
 def _as_cell(value: object) -> object:
-    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")):
+    if isinstance(value, str) and not _NUMBER.fullmatch(value) and value.lstrip(" ").startswith(_FORMULA_STARTS):
         return f"'{value}"
     return value
+
+
+def _as_text(cell: str) -> str:
+    """A cell without the space around it, and without the apostrophe that kept it from being a formula."""
+    cell = cell.strip()
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell

@@ -31,9 +31,13 @@ class OutputFolder:
         """Whether the complete results of this very job are here."""
         return self.job == job and all((self.path / name).is_file() and self._is_own(name) for name in self.hashes)
 
+    def is_changed(self, name: str) -> bool:
+        """Whether a file is there that lesionseg did not write like this."""
+        return (self.path / name).exists() and not self._is_own(name)
+
     def require_replaceable(self, *names: str) -> None:
         for name in names:
-            if (self.path / name).exists() and not self._is_own(name):
+            if self.is_changed(name):
                 raise InputError(
                     f"{self.path / name}: lesionseg did not write this file, or it was changed since, so it is kept. "
                     "Move it, or choose another output folder."
@@ -41,23 +45,30 @@ class OutputFolder:
 
     def replace(self, files: Mapping[str, bytes], job: str = "") -> None:
         """Make ``files`` the folder's results, each atomically and in order, and remove earlier ones."""
-        self.require_replaceable(*files, *self.hashes)
+        # A person's file that already has the new content loses nothing, and is not touched.
+        kept = [name for name in files if self.is_changed(name) and self._has(name, files[name])]
+        self.require_replaceable(*(name for name in (*files, *self.hashes) if name not in kept))
         new = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
         # The ledger vouches for old and new alike first, so that a kill at any point leaves only known files.
         self._record(None, {name: self.hashes.get(name, []) + new.get(name, []) for name in self.hashes | new})
         for name in reversed(self.hashes):
-            (self.path / name).unlink(missing_ok=True)
+            if name not in kept:
+                (self.path / name).unlink(missing_ok=True)
         for leftover in self.path.glob(PARTIAL_PATTERN):
             leftover.unlink(missing_ok=True)
         for name, content in files.items():
-            write_bytes(self.path / name, content)
+            if name not in kept:
+                write_bytes(self.path / name, content)
         self._record(job, new)
 
     def clear(self) -> None:
         """Remove earlier results, which would pass for current ones, unless a person has worked on them."""
-        if self.hashes and all(self._is_own(name) for name in self.hashes if (self.path / name).exists()):
+        if self.hashes and not any(map(self.is_changed, self.hashes)):
             for name in (*reversed(self.hashes), self.ledger.name):
                 (self.path / name).unlink(missing_ok=True)
+
+    def _has(self, name: str, content: bytes) -> bool:
+        return (self.path / name).is_file() and (self.path / name).read_bytes() == content
 
     def _is_own(self, name: str) -> bool:
         path = self.path / name
