@@ -120,11 +120,11 @@ predict(sys.argv[1], sys.argv[2])
 def test_other_peoples_files_are_never_overwritten(cohort, tmp_path):
     output = tmp_path / "out"
     predict(cohort, output)
-    (output / "a/mask.nii.gz").write_text("corrected by a person")
+    (output / "a/report.html").write_text("corrected by a person")
     results = predict(cohort, output, rescale=(1, 1))
     assert [result.status for result in results] == ["failed", "ok", "ok"]
-    assert "mask.nii.gz: lesionseg did not write this file" in results[0].message
-    assert (output / "a/mask.nii.gz").read_text() == "corrected by a person"
+    assert "report.html: lesionseg did not write this file" in results[0].message
+    assert (output / "a/report.html").read_text() == "corrected by a person"
 
     (tmp_path / "summary.csv").write_text("mine")
     with pytest.raises(InputError, match=r"summary\.csv: lesionseg did not write"):
@@ -155,7 +155,7 @@ def test_names_stay_text(scan, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     odd = ["=1+1", "<b>", "$exit(3)", "@input", "%a#b", "a@#b"]
     results = predict([shutil.copy(scan, f"{name}.nii.gz") for name in odd], "$out")
-    assert [(result.case, result.status) for result in results] == [(name, "ok") for name in odd]
+    assert [(result.case, result.status) for result in results] == [(name.replace("<b>", "_b_"), "ok") for name in odd]
     rows = read_csv(tmp_path / "$out/summary.csv")
     assert (rows[0]["case"], rows[0]["input"], rows[3]["case"]) == ("'=1+1", "'=1+1.nii.gz", "'@input")
 

@@ -162,7 +162,18 @@ def test_a_tilted_series_in_a_zip_is_corrected_in_its_nrrd_and_trained_on(phanto
     (result,) = measure_mask(write_list(tmp_path / "review.csv", ("case", "path", "mask"), *rows), None, out)
     assert (result.case, result.infection_ratio) == (tilted.case, phantom.ratio)
     assert (result.report["tags"], result.mask_path.name) == ({"PatientID": PATIENT["PatientID"]}, "mask.nii.gz")
-    assert measure_mask(write_list(tmp_path / "seg.csv", ("case", "path", "mask"), (*rows[list(results).index(tilted)][:2], tilted.folder / "seg.dcm")), None, out)[0].infection_ratio == phantom.ratio
+    assert (
+        measure_mask(
+            write_list(
+                tmp_path / "seg.csv",
+                ("case", "path", "mask"),
+                (*rows[list(results).index(tilted)][:2], tilted.folder / "seg.dcm"),
+            ),
+            None,
+            out,
+        )[0].infection_ratio
+        == phantom.ratio
+    )
 
     (case,) = read_cases(out)
     assert (case.name, case.patient, case.series) == (tilted.case, PATIENT["PatientID"], series[0][0].SeriesInstanceUID)
@@ -234,13 +245,16 @@ def test_a_second_run_into_a_folder_is_refused(scans, out):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_stops_a_run_even_where_the_exception_is_swallowed(scan, tmp_path):
     code = """
-import sys, time
+import signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # The tests may run as a background job.
+sys.argv[0] = 'lesionseg'
 from monai_lesionseg import cli
 def swallow(**options):
     while True:
         try:
             print(flush=True)
-            time.sleep(1000)
+            for _ in range(10_000):
+                time.sleep(0.05)
         except KeyboardInterrupt:
             pass
 cli.load = lambda *arguments, **options: swallow
@@ -251,7 +265,7 @@ sys.exit(cli.main())
         try:
             process.stdout.readline()
             process.send_signal(signal.SIGINT)
-            assert process.wait(60) == 130
+            assert process.wait(30) == 130
         finally:
             process.kill()
         assert "interrupted" in process.stderr.read()

@@ -18,7 +18,7 @@ from monai_lesionseg.io.readers import read_image
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEED_REAL_DATA = ("results.md", "speed.md")
 RUN_BY_CI = ("scripts/", "source ")
-BLOCK = re.compile(r'```(sh|python|json)(?: title="(.*?)")?\n(.*?)```', re.DOTALL)
+BLOCK = re.compile(r'```(sh|python|json|csv)(?: title="(.*?)")?\n(.*?)```', re.DOTALL)
 
 
 @pytest.fixture(scope="module")

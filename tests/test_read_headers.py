@@ -10,7 +10,7 @@ from pydicom.fileset import FileSet
 from scipy.spatial.transform import Rotation
 
 from builders import ct_slices, write_nifti, write_series
-from monai_lesionseg import InputError
+from monai_lesionseg import InputError, Segmenter
 from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.io.discovery import discover
 from monai_lesionseg.io.grid import LPS_TO_RAS, Grid
@@ -186,6 +186,21 @@ def test_a_disc_that_lacks_files_of_its_dicomdir_is_refused(chest, tmp_path):
         file.unlink()
     with pytest.raises(InputError, match="15 of its 28 images"):
         read_checked(tmp_path)
+
+
+def test_a_segmenter_checks_images_in_memory_as_it_does_files(phantom):
+    segmenter, hu, affine = Segmenter(), phantom.hu.T, phantom.grid.affine
+    two_forms = nib.Nifti1Image(hu, affine)
+    two_forms.set_qform(np.diag([-1, 1, 1, 1]) @ affine, 1, update_affine=False)
+    bare = nib.Nifti1Image.from_bytes(nib.Nifti1Image(hu, None).to_bytes())
+    for image, cause in (
+        (nib.Nifti1Image(hu[:, ::-1], affine), "the spine lies in front"),
+        (sitk.GetImageFromArray(phantom.hu), "placeholder geometry"),
+        (two_forms, "the qform and the sform"),
+        (bare, "no orientation"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            segmenter(image)
 
 
 def test_no_real_scan_is_refused_or_doubted(real_data):

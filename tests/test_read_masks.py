@@ -1,6 +1,7 @@
 """Masks whose regions have names, and the DICOM objects that are written from masks."""
 
 import io
+import json
 import subprocess
 from dataclasses import asdict
 
@@ -11,7 +12,7 @@ import pytest
 from pydicom.sr.codedict import codes
 
 from builders import PATIENT, ct_slices, enhanced, program, write_nifti, write_regions, write_segmentation, write_series
-from monai_lesionseg import InputError
+from monai_lesionseg import InputError, evaluate, predict
 from monai_lesionseg.io.dicom_headers import tags_of
 from monai_lesionseg.io.readers import read_image, read_mask
 from monai_lesionseg.io.region_names import LOBE_NAMES, LUNG_NAMES, meanings
@@ -95,6 +96,19 @@ def test_a_folder_as_totalsegmentator_writes_it(phantom, image, tmp_path):
         read_mask(tmp_path, image)
     write_nifti(tmp_path / "lung_covid_infiltrate.nii.gz", np.uint8(phantom.mask == 3), phantom.grid)
     np.testing.assert_array_equal(read_mask(tmp_path, image), phantom.mask)
+
+
+def test_named_masks_serve_as_lungs_lobes_labels_and_masks_to_score(phantom, scan, regions, tmp_path):
+    labels = write_segmentation(tmp_path / "labels.seg.nrrd", regions, phantom.grid)
+    lobes = {"LLL": regions["LeftLung"], "lung_upper_lobe_right": regions["right lung"]}
+    folder = write_regions(tmp_path / "masks/scan", lobes | {"infection": phantom.mask == 3}, phantom.grid)
+    (result,) = predict(scan, tmp_path / "out", lung_mask=labels, lobes=folder)
+    assert result.lung_ml == pytest.approx(np.count_nonzero(phantom.mask) * phantom.grid.voxel_ml)
+    assert result.report["lobes"]["left_lower"]["lung_ml"] == pytest.approx(result.report["left"]["lung_ml"])
+
+    (tmp_path / "list.json").write_text(json.dumps({"test": [{"image": str(scan), "label": labels.name}]}))
+    summary = evaluate(tmp_path / "list.json", tmp_path / "scores", masks=folder.parent).summary
+    assert (summary["lung_dice"], summary["infection_dice"]) == (1, 1)
 
 
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])

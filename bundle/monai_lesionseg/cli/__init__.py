@@ -1,11 +1,13 @@
 """The ``lesionseg`` command: arguments in, one call, an exit code out."""
 
+import contextlib
 import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
+from monai_lesionseg.cli import interrupts
 from monai_lesionseg.cli.arguments import build_parser
 from monai_lesionseg.cli.commands import load
 from monai_lesionseg.errors import InputError
@@ -22,13 +24,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
     try:
-        outcome = load(options.pop("command"), options, owns_process=argv is None)(**options)
+        with interrupts.sure_interrupts() if argv is None else contextlib.nullcontext():
+            outcome = load(options.pop("command"), options, owns_process=argv is None)(**options)
     except (InputError, OSError) as error:
         print(f"lesionseg: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("lesionseg: interrupted. The same command takes up the rest.", file=sys.stderr)
-        return 130
+        print(interrupts.MESSAGE, file=sys.stderr)
+        return interrupts.EXIT_CODE
     if os.environ.get("RANK", "0") == "0":  # Under torchrun, every process has the whole outcome.
         print(outcome)
     return 0 if getattr(outcome, "ok", True) else 1

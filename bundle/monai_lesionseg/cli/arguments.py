@@ -23,7 +23,9 @@ def build_parser() -> Parser:
         sub = commands.add_parser(
             name, help=summary, description=summary, allow_abbrev=False, argument_default=argparse.SUPPRESS
         )
-        sub.add_argument("--output", type=Path, required=default is None, default=default, metavar="PATH", help=output)
+        sub.add_argument(
+            "-o", "--output", type=Path, required=default is None, default=default, metavar="PATH", help=output
+        )
         return sub
 
     command("demo", "run on a generated chest phantom", "folder for the results (default: demo)", Path("demo"))
@@ -41,8 +43,13 @@ def build_parser() -> Parser:
     _add_members(predict)
 
     measure = command("measure", "write the report from a mask that a person corrected", "folder for the results")
-    measure.add_argument("image", type=Path, metavar="IMAGE")
-    measure.add_argument("mask", type=Path, metavar="MASK", help="1 left lung, 2 right lung, 3 infection")
+    measure.add_argument(
+        "image", type=Path, metavar="IMAGE", help="a scan, or a CSV with the columns case, path and mask"
+    )
+    measure.add_argument(
+        "mask", type=Path, nargs="?", default=None, metavar="MASK",
+        help="1 left lung, 2 right lung, 3 infection; or a .seg.nrrd, a DICOM SEG, or a folder with a file a region",
+    )  # fmt: skip
     _add_report(measure)
 
     _add_dataset(command("prepare", "list data sets as one datalist, split by patient", "the datalist to write"))

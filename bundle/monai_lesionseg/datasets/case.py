@@ -22,6 +22,7 @@ class Case:
         split: None until one is given or assigned.
         weight: how often training draws the case's slices, relative to the usual.
         rescale: the slope and intercept that give HU, for an image whose values are not.
+        series: the UID of the image's DICOM series, which tells it from others in the same folder.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Case:
     split: str | None = None
     weight: float = 1.0
     rescale: tuple[float, float] | None = None
+    series: str = ""
 
     def item(self) -> dict[str, Any]:
         """The case as a datalist holds it, and as the transforms take it."""
@@ -40,4 +42,6 @@ class Case:
             item["weight"] = self.weight
         if self.rescale:
             item["rescale"] = list(self.rescale)
+        if self.series:
+            item["series"] = self.series
         return item

@@ -19,11 +19,15 @@ def read_corrected(root: Path) -> list[Case] | None:
         if (mask := _corrected_mask(root / name)) is None:
             continue
         if not is_present(Path(entry.path)):
-            raise InputError(f"{root / name}: its scan is no longer at {entry.path}. Run predict on it where it is now.")
+            raise InputError(
+                f"{root / name}: its scan is no longer at {entry.path}. Run predict on it where it is now."
+            )
         columns = {key.lower(): value for key, value in (entry.tags | entry.columns).items()}
         patient = columns.get("patient") or columns.get("patientid") or name
         rescale = (given[0], given[1]) if (given := entry.options.get("rescale")) else None
-        cases.append(Case(name, patient, Path(entry.path), (MaskFile(mask, labels),), rescale=rescale, series=entry.series))
+        cases.append(
+            Case(name, patient, Path(entry.path), (MaskFile(mask, labels),), rescale=rescale, series=entry.series)
+        )
     if not cases:
         raise InputError(f"{root}: none of its cases is corrected. Edit a mask.nii.gz, or use lesionseg measure.")
     return cases

@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from monai_lesionseg.datasets.case import Case, MaskFile
+from monai_lesionseg.datasets.corrected import read_corrected
 from monai_lesionseg.datasets.layouts import guess_patient, read_covid_ct_seg, read_folders
 from monai_lesionseg.datasets.picture_layouts import read_pictures
 from monai_lesionseg.datasets.splits import assign_splits, split_name
 from monai_lesionseg.errors import InputError, reading
+from monai_lesionseg.io.discovery import is_present
 from monai_lesionseg.io.files import Paths, as_paths, encode_json
 from monai_lesionseg.io.image import stem_of
+from monai_lesionseg.io.readers import named_labels
 
 SCHEMA_VERSION = 1
-_LAYOUTS = (read_folders, read_covid_ct_seg, read_pictures)
+_LAYOUTS = (read_corrected, read_folders, read_covid_ct_seg, read_pictures)
 _DECATHLON_KEYS = {"train": "training", "val": "validation"}
 _STATE_LABELS = 'State what the values mean in a datalist, as in "labels": {"1": "lung", "2": "infection"}.'
 
@@ -25,7 +28,8 @@ def read_cases(sources: Paths) -> list[Case]:
     """The cases of one or more data sets, each a folder or a datalist, with unique names and a split each."""
     paths = [path.resolve() for path in as_paths(sources)]
     found = [(path, case) for path in paths for case in _read_source(path)]
-    if repeated := [image for image, count in Counter(case.image for _, case in found).items() if count > 1]:
+    images = Counter((case.image, case.series) for _, case in found)
+    if repeated := [image for (image, _), count in images.items() if count > 1]:
         raise InputError(f"{repeated[0]}: it is listed twice.")
     names = Counter(case.name for _, case in found)
     return assign_splits([replace(c, name=f"{path.stem}/{c.name}") if names[c.name] > 1 else c for path, c in found])
@@ -97,16 +101,18 @@ def _read_item(path: Path, item: dict[str, Any], labels: dict[str, str] | None, 
     masks = []
     for mask in item.get("masks") or [{"path": item["label"]}]:
         names = mask.get("labels") or item.get("labels") or labels
+        if not names and (path.parent / mask["path"]).exists():
+            names = named_labels(path.parent / mask["path"]) or None
         if not isinstance(names, dict) or not all(v.isdecimal() and isinstance(n, str) for v, n in names.items()):
             raise InputError(f"{path}: {mask['path']} is ambiguous: 1 could be lung or infection. {_STATE_LABELS}")
         if not any(map(int, names)):
             raise InputError(f"{path}: the labels of {mask['path']} name only the background. {_STATE_LABELS}")
         masks.append(MaskFile(path.parent / mask["path"], names))
     image = path.parent / item["image"]
-    if missing := [file for file in (image, *(mask.path for mask in masks)) if not file.exists()]:
+    if missing := [file for file in (image, *(mask.path for mask in masks)) if not is_present(file)]:
         raise InputError(f"{path}: it lists {missing[0]}, which does not exist.")
     if not (weight := float(item.get("weight", 1))) > 0:
         raise InputError(f"{path}: the weight of {image} must be positive, not {weight}.")
     rescale = (float(item["rescale"][0]), float(item["rescale"][1])) if "rescale" in item else None
     name, patient = str(item.get("case", stem_of(image))), str(item.get("patient", guess_patient(image)))
-    return Case(name, patient, image, tuple(masks), split, weight, rescale)
+    return Case(name, patient, image, tuple(masks), split, weight, rescale, item.get("series", ""))

@@ -3,10 +3,13 @@
 import atexit
 import datetime
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import distributed
+
+from monai_lesionseg.errors import InputError
 
 
 def is_torchrun() -> bool:
@@ -46,3 +49,17 @@ def gather[Item](part: Item) -> tuple[list[Item], bool]:
     parts = [part] * distributed.get_world_size()
     distributed.all_gather_object(parts, part)
     return parts, distributed.get_rank() == 0
+
+
+def on_first_process[Outcome](step: Callable[[], Outcome]) -> Outcome:
+    """Run a step once for the whole job. Every process gets what it returns, or its error about a file."""
+    outcome: Any = None
+    if own_share([step]):
+        try:
+            outcome = step()
+        except (InputError, OSError) as error:
+            outcome = error
+    first = gather(outcome)[0][0]
+    if isinstance(first, InputError | OSError):
+        raise first
+    return first

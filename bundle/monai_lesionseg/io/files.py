@@ -51,7 +51,7 @@ class File:
         """The path as if each archive were a folder."""
         return self.path.joinpath(*(member.lstrip("/") for member in self.members))
 
-    def sibling(self, name: str) -> "File":
+    def sibling(self, name: str) -> File:
         """The file of that name in the same folder."""
         if not self.members:
             return File(self.path.parent / name)

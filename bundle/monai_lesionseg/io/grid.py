@@ -132,7 +132,7 @@ class Grid:
         offset = self.offset_of(other)
         return offset is not None and not offset.any()
 
-    def offset_of(self, part: "Grid") -> np.ndarray | None:
+    def offset_of(self, part: Grid) -> np.ndarray | None:
         """Where the axial view of ``part`` starts in that of this grid, or None if their voxels do not coincide."""
         last = np.array(part.axial_shape) - 1
         corners = np.array([[*(corner * last), 1] for corner in np.ndindex(2, 2, 2)]).T

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import File
 from monai_lesionseg.io.grid import Grid
 
@@ -33,6 +34,11 @@ _FORMATS: dict[str, Format] = {
 def format_of(path: PurePath) -> Format | None:
     """The format that a file's extension stands for. DICOM is known by its content instead."""
     return next((kind for suffix, kind in _FORMATS.items() if path.name.lower().endswith(suffix)), None)
+
+
+def require_finite(name: object, voxels: np.ndarray) -> None:
+    if voxels.dtype.kind == "f" and not (np.isfinite(voxels.min()) and np.isfinite(voxels.max())):
+        raise InputError(f"{name}: some voxels are NaN or infinite. Export it again, or fill them with air.")
 
 
 def stem_of(path: PurePath) -> str:

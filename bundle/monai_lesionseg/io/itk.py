@@ -44,10 +44,15 @@ class ItkVolume:
         return self.layers[..., 0]
 
 
+def read_header(file: File) -> bytes:
+    with file.open() as stream:
+        return _header_of(stream.read(_HEADER_BYTES))
+
+
 def data_file(file: File) -> File | None:
     """The file that holds the voxels of a detached header, or None if they follow the header."""
-    with reading(file, "a header"), file.open() as stream:
-        named = _DETACHED.search(_header_of(stream.read(_HEADER_BYTES)))
+    with reading(file, "a header"):
+        named = _DETACHED.search(read_header(file))
         name = named[2].decode().strip().replace("\\", "/").removeprefix("./") if named else None
     if name is None:
         return None

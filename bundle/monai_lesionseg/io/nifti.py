@@ -43,7 +43,7 @@ def read_nifti(file: File, *, labels: bool = False) -> tuple[np.ndarray, Grid]:
             file, header.get_data_shape(), header.get_best_affine(), unit if unit in MM_PER_UNIT else "mm"
         )
         if not labels:
-            _require_one_geometry(file, header, grid)
+            require_one_geometry(file, header, grid)
         stored = header.get_data_dtype()
         if stored.kind not in "iuf":
             raise InputError(f"{file}: its voxels are colours or complex numbers, not grey values.")
@@ -96,17 +96,21 @@ def _read_header(file: File, stream: IO[bytes]) -> Any:
             )
         raise InputError(f"{file}: it has no NIfTI header. The file is truncated or of another format.")
     header: Any = kind(block, check=False)
-    if header["sform_code"] <= 0 and header["qform_code"] <= 0:
-        raise InputError(
-            f"{file}: its header states no orientation (qform and sform codes are 0), so left and right are unknown. "
-            "Convert it from DICOM again."
-        )
+    require_orientation(file, header)
     if header["pixdim"][0] == 0:
         header["pixdim"][0] = 1  # The standard's reading of a missing qfac.
     return header
 
 
-def _require_one_geometry(file: File, header: Any, grid: Grid) -> None:
+def require_orientation(name: object, header: Any) -> None:
+    if header["sform_code"] <= 0 and header["qform_code"] <= 0:
+        raise InputError(
+            f"{name}: its header states no orientation (qform and sform codes are 0), so left and right are unknown. "
+            "Convert it from DICOM again."
+        )
+
+
+def require_one_geometry(file: object, header: Any, grid: Grid) -> None:
     """A header holds its geometry up to three times, and programs choose among them in different ways."""
     if header["sform_code"] <= 0:
         return

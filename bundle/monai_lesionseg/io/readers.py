@@ -12,24 +12,25 @@ from monai_lesionseg.io.dicom_headers import AXIAL_CT, MASKS, Wanted
 from monai_lesionseg.io.dicom_picture import read_dicom_picture
 from monai_lesionseg.io.discovery import discover, single_source
 from monai_lesionseg.io.files import PathLike
-from monai_lesionseg.io.image import Image, Source, stem_of
+from monai_lesionseg.io.image import Image, Source, require_finite, stem_of
 from monai_lesionseg.io.itk import read_itk
 from monai_lesionseg.io.nifti import read_nifti
 from monai_lesionseg.io.pictures import read_picture
 from monai_lesionseg.io.region_names import CHEST_NAMES, meanings
-from monai_lesionseg.io.segments import Piece, Segment, dicom_segments, paint, slicer_segments
+from monai_lesionseg.io.segments import Piece, Segment, dicom_segments, paint, segment_names, slicer_segments
 
 Location = PathLike | Source
 
 
-def read_image(location: Location, wanted: Wanted = AXIAL_CT, *, labels: bool = False) -> Image:
+def read_image(location: Location, wanted: Wanted = AXIAL_CT, *, labels: bool = False, series: str = "") -> Image:
     """The values that the file means, in the axial view.
 
     Args:
         wanted: the DICOM images to look for at a path.
         labels: it is a mask, so a palette picture gives its indices instead of its colours.
+        series: the SeriesInstanceUID to choose at a path that has several.
     """
-    source = location if isinstance(location, Source) else single_source(location, wanted)
+    source = location if isinstance(location, Source) else single_source(location, wanted, series)
     match source.format:
         case "dicom-picture":
             return read_dicom_picture(source)
@@ -44,8 +45,7 @@ def read_image(location: Location, wanted: Wanted = AXIAL_CT, *, labels: bool = 
             voxels, grid = volume.voxels, volume.grid
         case "picture":
             voxels, grid = read_picture(source.files[0], labels=labels)
-    if voxels.dtype.kind == "f" and not (np.isfinite(voxels.min()) and np.isfinite(voxels.max())):
-        raise InputError(f"{source}: some voxels are NaN or infinite. Export it again, or fill them with air.")
+    require_finite(source, voxels)
     return Image(source, grid.to_axial(voxels), grid)
 
 
@@ -78,6 +78,14 @@ def read_mask(
     return _as_labels(mask, _on_grid(mask, image), allowed)
 
 
+def named_labels(location: Location) -> dict[str, str]:
+    """The regions that a mask names by itself, as the ``labels`` of a datalist. A plain label image names none."""
+    sources = mask_sources(location)
+    names = [_file_name(source) for source in sources] if len(sources) > 1 else segment_names(sources[0])
+    regions = {own[0] if "infection" in own else own[-1] for name in names if (own := meanings(name))}
+    return {str(value): region for value, region in enumerate(sorted(regions), start=1)}
+
+
 def mask_sources(location: Location) -> list[Source]:
     """The files of a mask: one, or one for each region."""
     if isinstance(location, Source):
@@ -90,8 +98,7 @@ def mask_sources(location: Location) -> list[Source]:
 
 def _require_infection_file(folder: object, segments: list[Segment], names: Mapping[int, str]) -> None:
     """A folder of organs says nothing about infection, which is not the same as saying that there is none."""
-    needs_infection = {"infection", "left lung"} <= set(names.values())
-    if needs_infection and not any("infection" in meanings(segment.name) for segment in segments):
+    if "infection" in names.values() and not any("infection" in meanings(segment.name) for segment in segments):
         raise InputError(
             f"{folder}: none of its files marks infection. Add infection.nii.gz, empty if there is none, "
             "or give the folder to predict as --lung-mask or --lobes."

@@ -1,6 +1,7 @@
 """Masks whose regions have names: 3D Slicer's segmentations, DICOM SEG, and a file for each region."""
 
 import functools
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -13,8 +14,8 @@ from monai_lesionseg.io.dicom_pixels import stored_frames
 from monai_lesionseg.io.dicom_stack import read_stack
 from monai_lesionseg.io.files import File
 from monai_lesionseg.io.grid import LPS_TO_RAS, Grid
-from monai_lesionseg.io.image import Image
-from monai_lesionseg.io.itk import ItkVolume
+from monai_lesionseg.io.image import Image, Source
+from monai_lesionseg.io.itk import ItkVolume, read_header
 from monai_lesionseg.io.region_names import is_other_structure, meanings, value_for
 
 Piece = tuple[tuple[slice, ...], np.ndarray]
@@ -49,6 +50,15 @@ def paint(
         for box, voxels in segment.pieces():
             labels[box][voxels] = value
     return labels
+
+
+def segment_names(source: Source) -> list[str]:
+    """The names in a mask's header, without reading its voxels."""
+    with reading(source, "a mask"):
+        if source.format == "dicom-seg":
+            return [_segment_name(item) for item in read_dataset(source.files[0]).SegmentSequence]
+        header = read_header(source.files[0]) if source.format == "itk" else b""
+        return [name.decode() for name in re.findall(rb"^Segment\d+_Name:=([^\r\n]*)", header, re.MULTILINE)]
 
 
 def slicer_segments(file: File, volume: ItkVolume, scan: Image) -> list[Segment]:
@@ -152,7 +162,7 @@ def _placed(file: File, voxels: np.ndarray, grid: Grid, scan: Image) -> Iterator
         )
     axial = grid.to_axial(voxels)
     starts, stops = (np.clip(corner, 0, scan.voxels.shape) for corner in (offset, offset + axial.shape))
-    inside = axial[tuple(map(slice, np.maximum(starts - offset, 0), np.maximum(stops - offset, 0)))]
+    inside = axial[tuple(map(slice, np.maximum(starts - offset, 0), np.maximum(stops - offset, 0), strict=True))]
     if np.count_nonzero(inside) < np.count_nonzero(axial):
         raise InputError(f"{file}: it marks voxels outside {scan.source}. Check that it is that scan's mask.")
-    yield tuple(map(slice, starts, stops)), inside
+    yield tuple(map(slice, starts, stops, strict=True)), inside

@@ -6,6 +6,7 @@ the geometry and the UIDs, and the patient's and the study's attributes are put 
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pydicom import Dataset, config, uid
@@ -88,7 +89,7 @@ def source_headers(source: Source, stack: Stack, uids: StandIns) -> tuple[list[D
     return [header], stack.slice_of_frame[nearest]
 
 
-def _shared_attributes(source: Source, first: Dataset, stack: Stack, uids: StandIns) -> dict[str, object]:
+def _shared_attributes(source: Source, first: Dataset, stack: Stack, uids: StandIns) -> dict[Any, Any]:
     """What all headers must agree on, with a UID made up for each that an anonymiser has removed."""
     stamp = repr(source.files[0].stamp())
     shared = {
@@ -99,7 +100,7 @@ def _shared_attributes(source: Source, first: Dataset, stack: Stack, uids: Stand
     return {**dict.fromkeys(_PATIENT_AND_STUDY), **shared, "Modality": "CT", "Rows": rows, "Columns": columns}
 
 
-def _header(original: Dataset, shared: dict[str, object], uids: StandIns) -> Dataset:
+def _header(original: Dataset, shared: dict[Any, Any], uids: StandIns) -> Dataset:
     header, meta = Dataset(), original.file_meta
     header.update(shared)
     header.file_meta = FileMetaDataset()
@@ -112,7 +113,7 @@ def _header(original: Dataset, shared: dict[str, object], uids: StandIns) -> Dat
     return header
 
 
-def _plane(stack: Stack) -> dict[str, object]:
+def _plane(stack: Stack) -> dict[Any, Any]:
     """One orientation and spacing for all slices, with the right angle that rounding took from the source's."""
     first = stack.frames[0]
     spacing = np.linalg.norm(first.axes, axis=1)
@@ -125,9 +126,10 @@ def _plane(stack: Stack) -> dict[str, object]:
 
 
 def _add_functional_groups(header: Dataset, frames: Sequence[Frame], stack: Stack) -> None:
-    def item(**attributes: object) -> list[Dataset]:
+    def item(**attributes: Any) -> list[Dataset]:
         dataset = Dataset()
-        dataset.update(attributes)
+        for keyword, value in attributes.items():
+            setattr(dataset, keyword, value)
         return [dataset]
 
     plane = _plane(stack)

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 from pydicom.datadict import tag_for_keyword
-from pydicom.multival import MultiValue
 
 from monai_lesionseg.errors import InputError
-from monai_lesionseg.io.dicom_headers import read_dataset
+from monai_lesionseg.io.dicom_headers import tags_of
 from monai_lesionseg.io.files import encode_json
 from monai_lesionseg.io.grid import Grid
 from monai_lesionseg.io.image import Image, Source
-from monai_lesionseg.io.nifti import encode_nifti
+from monai_lesionseg.io.nifti import volume_files
 from monai_lesionseg.io.pictures import encode_label_picture, encode_percent_picture
 from monai_lesionseg.measure.sides import INFECTION
 from monai_lesionseg.reports.case_page import case_page
@@ -57,11 +56,11 @@ class ReportWriter:
     def __call__(
         self, name: str, scan: Image, mask: np.ndarray, maps: Mapping[str, np.ndarray], report: Mapping[str, Any]
     ) -> dict[str, bytes]:
-        files, report = _image_file("mask", mask, scan.grid, encode_label_picture), dict(report)
+        files, report = mask_files(mask, scan.grid), dict(report)
         for title, volume in maps.items():
             files |= _image_file(title, volume, scan.grid, encode_percent_picture)
         if self.tags:
-            report["tags"] = self._tags_of(scan.source)
+            report["tags"] = self.tags_of(scan.source)
         if self._dicom_files and scan.source.format == "dicom":
             files |= self._dicom_files(scan, mask, report)
         elif self._dicom_files:
@@ -74,9 +73,16 @@ class ReportWriter:
         files["report.json"] = encode_json(report)
         return files
 
-    def _tags_of(self, source: Source) -> dict[str, str]:
-        header: Any = read_dataset(source.files[0]) if source.format.startswith("dicom") else {}
-        return {keyword: _as_text(header.get(keyword)) for keyword in self.tags}
+    def tags_of(self, source: Source | None) -> dict[str, str]:
+        """The wanted attributes of an input. They are empty unless it is DICOM."""
+        if self.tags and source and source.format.startswith("dicom"):
+            return tags_of(source.files[0], self.tags)
+        return dict.fromkeys(self.tags, "")
+
+
+def mask_files(mask: np.ndarray, grid: Grid) -> dict[str, bytes]:
+    """The files of a mask in the axial view."""
+    return _image_file("mask", mask, grid, encode_label_picture)
 
 
 def _image_file(
@@ -85,9 +91,4 @@ def _image_file(
     voxels = grid.from_axial(axial)
     if grid.unit is None:
         return {f"{name}.png": encode_picture(voxels[..., 0].T)}
-    return {f"{name}.nii.gz": encode_nifti(voxels, grid)}
-
-
-def _as_text(value: object) -> str:
-    values = value if isinstance(value, MultiValue) else [value]
-    return "\\".join(str(part) for part in values if part is not None)
+    return volume_files(name, voxels, grid)

@@ -9,14 +9,17 @@ from monai.transforms import MapTransform
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.readers import read_mask
+from monai_lesionseg.io.region_names import CHEST_NAMES, LOBE_NAMES
 from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.measure.chest import Chest, measure_chest
 from monai_lesionseg.measure.coverage import cut_ends, slice_areas
+from monai_lesionseg.measure.header import check_header
 from monai_lesionseg.measure.lobes import Lobe, measure_lobes
 from monai_lesionseg.measure.noise import noise_hu
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT, code_sides, dividing_columns, share_on_right
 from monai_lesionseg.transforms.tensors import Data, mask_of, on_scan_grid
 
+_EITHER_LUNG = 4  # For a segment whose name gives no side.
 _MIN_LUNG_SHARE = 0.025  # Of the body's box, in the slice with the most lung.
 _GAS_HU = -975  # Even an emphysematous lung has slices whose median is above this.
 
@@ -53,8 +56,10 @@ class LoadChestMaskd(MapTransform):
 
     def __call__(self, data: Data) -> Data:
         path, scan = data["given_mask"], data["scan"]
-        mask = read_mask(path, scan, allowed=(LEFT, RIGHT, INFECTION))
+        mask = read_mask(path, scan, allowed=CHEST_NAMES, names=CHEST_NAMES | {_EITHER_LUNG: "lung"})
         boundary = dividing_columns(scan.voxels, mask)
+        if (has_no_side := mask == _EITHER_LUNG).any():
+            mask[has_no_side] = code_sides(has_no_side.astype(np.uint8), boundary)[has_no_side]
         left, right = (share_on_right(mask == label, boundary) for label in (LEFT, RIGHT))
         coding = "A mask must have 1 for the left lung, 2 for the right lung and 3 for infection."
         if sum([left is not None, right is not None, mask.max() == INFECTION]) == 1:
@@ -88,13 +93,13 @@ class MeasureChestd(MapTransform):
         super().__init__(keys)
 
     def __call__(self, data: Data) -> Data:
-        scan, mask = data["scan"], mask_of(data[self.keys[0]])
+        scan, mask = check_header(data["scan"]), mask_of(data[self.keys[0]])
         voxel_ml = scan.grid.voxel_ml
         chest = measure_chest(scan.voxels, mask, data["boundary"], voxel_ml, true_hu=scan.grid.unit is not None)
         _require_lung(scan, mask, chest)
         warnings = _doubts(scan, mask, chest)
         if data.get("lobes"):
-            lobe_mask = read_mask(data["lobes"], scan)
+            lobe_mask = read_mask(data["lobes"], scan, names=LOBE_NAMES)
             try:
                 lobes = measure_lobes(mask, lobe_mask, voxel_ml)
             except ValueError as error:
@@ -105,7 +110,7 @@ class MeasureChestd(MapTransform):
                     f"{lobes.lung_outside:.0%} of the lung and {lobes.infection_outside:.0%} of the infection lie "
                     "outside the lobe mask, and are missing from the lobes' figures."
                 )
-        return data | {"figures": chest, "warnings": warnings}
+        return data | {"scan": scan, "figures": chest, "warnings": warnings}
 
 
 def _require_lung(scan: Image, mask: np.ndarray, chest: Chest) -> None:

@@ -25,6 +25,7 @@ class LoadScand(MapTransform):
     """Read the image from a path or from memory, or refuse it. The item also gets it as ``scan``.
 
     An item's ``rescale`` gives the slope and intercept to HU, and its ``affine`` the place of a plain array.
+    Its ``series`` is the UID of the one to read, in a folder that holds several.
 
     Args:
         hounsfield: the image must be a CT, and is given in HU.
@@ -37,7 +38,7 @@ class LoadScand(MapTransform):
     def __call__(self, data: Data) -> Data:
         (key,) = self.keys
         if isinstance(data[key], str | os.PathLike | Source):
-            scan = read_image(data[key], self.wanted)
+            scan = read_image(data[key], self.wanted, series=data.get("series", ""))
             is_reversed = scan.grid.unit is None  # A picture's array has its rows first.
         else:
             scan, is_reversed = from_memory(data[key], data.get("affine"), picture=self.wanted != AXIAL_CT)
@@ -73,7 +74,7 @@ class LoadTruthd(MapTransform):
         channels = dict(zip(self.regions.names, label, strict=True))
         for file in files:
             meanings = self._meanings(file["path"], file["labels"])
-            values = read_mask(file["path"], scan, allowed=meanings)
+            values = read_mask(file["path"], scan, allowed=meanings, names=meanings)
             for name in set(meanings.values()) - {IGNORE}:
                 table = np.zeros(256, np.int8)
                 for value, meaning in meanings.items():

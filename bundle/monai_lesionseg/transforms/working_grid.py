@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.appearance import value_range
 from monai_lesionseg.io.readers import read_mask
+from monai_lesionseg.io.region_names import LUNG_NAMES
 from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.measure.regions import Regions
 from monai_lesionseg.transforms.tensors import Data, on_scan_grid
@@ -108,7 +109,7 @@ class FromWorkingGridd(MapTransform):
     def __call__(self, data: Data) -> Data:
         (key,), scan = self.keys, data["scan"]
         shape, affine, given = scan.voxels.shape[:3], scan.grid.axial_affine, data.get("lung_mask")
-        mask = np.minimum(read_mask(given, scan, allowed=range(1, 6)), 1) if given else np.zeros(shape, np.uint8)
+        mask = np.minimum(read_mask(given, scan, range(1, 6), LUNG_NAMES), 1) if given else np.zeros(shape, np.uint8)
         if box := _box_of(data[key], affine, shape):
             logits = data[key].as_tensor().cpu()
         else:

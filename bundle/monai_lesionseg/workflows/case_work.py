@@ -29,7 +29,9 @@ class CaseWork:
         predicts: the run is one of ``predict``, and not of ``measure``.
     """
 
-    def __init__(self, segmenter: Segmenter, folder: CohortFolder, options: Mapping[str, Any], *, predicts: bool) -> None:
+    def __init__(
+        self, segmenter: Segmenter, folder: CohortFolder, options: Mapping[str, Any], *, predicts: bool
+    ) -> None:
         self.segmenter, self.folder, self.options, self.predicts = segmenter, folder, options, predicts
         self.takes_corrections = takes_corrections(segmenter.model)
         self.settings = fingerprint(__version__, segmenter.fingerprint())
@@ -72,7 +74,9 @@ class CaseWork:
             predicted = self.segmenter(job.source, rescale=item["rescale"])
             case.keep(PREDICTION, mask_files(predicted.axial_mask, predicted.scan.grid))
         # Another tool's mask for a scan that the folder has never seen corrects nothing.
-        if item["given_mask"] and (case.prediction or case.edited_mask or job.listed_in or case.report.get("corrected")):
+        if item["given_mask"] and (
+            case.prediction or case.edited_mask or job.listed_in or case.report.get("corrected")
+        ):
             report = report | {"corrected": True} | case.dice_against_prediction(result.scan, result.axial_mask)
         files = self._writer(item)(job.name, result.scan, result.axial_mask, result.maps, report)
         if item["given_mask"]:

@@ -127,6 +127,10 @@ def _named(jobs: Sequence[Job], held: Mapping[str, Entry]) -> list[Job]:
     for job in jobs:
         once.setdefault((job.listed_in and job.name, job.series, job.path), job)
     return [
-        replace(job, name=name, columns=job.columns | ({"listed_case": job.name} if job.listed_in and name != job.name else {}))
+        replace(
+            job,
+            name=name,
+            columns=job.columns | ({"listed_case": job.name} if job.listed_in and name != job.name else {}),
+        )
         for job, name in zip(once.values(), unique_names(list(once.values()), held), strict=True)
     ]

@@ -31,7 +31,9 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         lock = FileLock(folder / ".lesionseg.lock").acquire(blocking=False)
     except Timeout:
-        raise InputError(f"{folder}: another run is writing to it. Wait for that one, or choose another folder.") from None
+        raise InputError(
+            f"{folder}: another run is writing to it. Wait for that one, or choose another folder."
+        ) from None
     with lock:
         yield
 
@@ -93,7 +95,8 @@ class CohortFolder:
                 row["tags"] = tags
             row |= {_free(key, taken, tags): cell for key, cell in entry.columns.items()}
         self.register.save(self.path)
-        OutputFolder(self.path, "summary").replace(summary_files(rows, self.register.skipped))
+        paths = {name: entry.path for name, entry in self.cases.items()}
+        OutputFolder(self.path, "summary").replace(summary_files(rows, self.register.skipped, self.path, paths))
 
     def _result(self, name: str) -> CaseResult | None:
         """What the folder holds of a case, which is nothing yet if its run was interrupted."""

@@ -57,7 +57,11 @@ def make_plan(
 
     names = {job.name for job in jobs}
     others = [name for name, entry in folder.cases.items() if entry.path and name not in names]
-    rows = [Job(name, folder.cases[name].path) for name in others if takes_corrections(model) and folder.case(name).edited_mask]
+    rows = [
+        Job(name, folder.cases[name].path)
+        for name in others
+        if takes_corrections(model) and folder.case(name).edited_mask
+    ]
     edited = [replace(find_masked_jobs([row], wanted, folder.cases)[0], name=row.name) for row in rows]
     folder.forget_stale(inputs, jobs, skipped)
     folder.claim(jobs)

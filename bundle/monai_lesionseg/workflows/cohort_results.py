@@ -45,7 +45,7 @@ class CaseResult:
 
     @property
     def mask_path(self) -> Path | None:
-        return None if self.folder is None else next(self.folder.glob("mask.*"), None)
+        return None if self.folder is None else min(self.folder.glob("mask.*"), default=None)
 
     def row(self) -> dict[str, Any]:
         return {"case": self.case, "input": self.input, "status": self.status, "message": self.message, **self.report}

@@ -17,7 +17,8 @@ from monai_lesionseg.datasets.layouts import images_by_key
 from monai_lesionseg.engines import ScoreCases, as_batch
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import PathLike, Paths, as_paths
-from monai_lesionseg.io.image import stem_of
+from monai_lesionseg.io.image import format_of, stem_of
+from monai_lesionseg.io.readers import named_labels
 from monai_lesionseg.networks.cost import cost_of
 from monai_lesionseg.reports.gallery import Gallery
 from monai_lesionseg.transforms import LoadTruthd
@@ -97,18 +98,20 @@ def _readable(dataset: Dataset, failures: dict[int, str]) -> Iterator[Data]:
 
 
 def _score_masks(model: Model, items: Sequence[Data], masks: Path, labels: Mapping[str, str] | None) -> Evaluation:
-    """Score the masks ``CASE.EXT`` in a folder, or ``CASE/mask.EXT`` as ``predict`` writes them."""
+    """Score the masks in a folder: ``CASE.EXT``, ``CASE/mask.EXT``, or ``CASE/`` with a file for each region."""
     with reading(masks, "a folder of masks"):
         found = images_by_key(masks)
     files = {}
     for item in items:
         path = found.get(item["case"]) or found.get(stem_of(Path(item["image"])))
-        is_own = path is not None and (path / "report.json").is_file()
-        if path is None or (path.is_dir() and (path := images_by_key(path).get("mask")) is None):
+        if path is None:
             raise InputError(f"{masks}: it has no mask named {item['case']}. Leaving a case out would change the mean.")
-        if not labels and not is_own and len(model.labels) > 1:
+        is_own = (path / "report.json").is_file()
+        path = min((own for own in path.glob("mask.*") if format_of(own)), default=path)
+        own_labels = labels or (model.labels if is_own or len(model.labels) == 1 else named_labels(path))
+        if not own_labels:
             raise InputError(f"{path}: say what its values mean, as in --mask-labels 1=lung,2=infection.")
-        files[item["case"]] = {"path": str(path), "labels": labels or model.labels}
+        files[item["case"]] = {"path": str(path), "labels": own_labels}
 
     load_truth, gallery, failures = LoadTruthd(model.regions, model.labels), Gallery(model.window), dict[int, str]()
     scorer = ScoreCases(model.regions, gallery.add)
