@@ -9,9 +9,9 @@ from monai_lesionseg import measure_mask
 from monai_lesionseg.io.grid import LPS_TO_RAS, Grid
 from monai_lesionseg.io.readers import read_image
 from monai_lesionseg.measure.body import body_box
-from monai_lesionseg.measure.chest import ZONE_SCORE_STEPS, measure_chest, score
+from monai_lesionseg.measure.chest import measure_chest
 from monai_lesionseg.measure.coverage import cut_ends
-from monai_lesionseg.measure.lobes import LOBE_SCORE_STEPS
+from monai_lesionseg.measure.severity import LOBE_SCORE_STEPS, ZONE_SCORE_STEPS, score
 from monai_lesionseg.measure.sides import code_sides, dividing_columns
 
 ZONES = ("upper", "middle", "lower")
@@ -170,7 +170,8 @@ def test_lobes_in_each_numbering(phantom, tmp_path, first):
     result = measured(tmp_path, phantom.hu, mask, phantom.grid, lobes=path)
     ratios = {name: lobe["infection_ratio"] for name, lobe in result.report["lobes"].items()}
     assert ratios == {"left_upper": 0, "left_lower": 0, "right_upper": 0, "right_middle": 1, "right_lower": 0}
-    assert result.report["ct_severity_score"] == 5
+    assert (result.report["ct_severity_score"], result.report["lobes_source"]) == (5, "given")
+    assert np.array_equal(read_image(result.folder / "lobes.nii.gz").voxels, lobes_of(mask, 1))
     assert sum(lobe["lung_ml"] for lobe in result.report["lobes"].values()) == pytest.approx(result.lung_ml)
 
 

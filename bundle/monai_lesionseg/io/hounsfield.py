@@ -44,7 +44,7 @@ def to_hounsfield(image: Image, rescale: tuple[float, float] | None = None) -> I
         low, high = _window_of(image, sample)
         rescale = ((high - low) / 255, low)
         note = f"The 8-bit values were read as a lung window of {low} to {high} HU, so HU are approximate."
-        image = _warned(image, note)
+        image = _warned(replace(image, has_approximate_hu=True), note)
     slope, intercept = rescale or (1, 0)
     hu = _rescaled(image.voxels, slope, intercept)
 

@@ -82,6 +82,7 @@ class Image:
     Attributes:
         pixel_mm2: a pixel's area, for a picture whose header gives its scale.
         claims_hu: False if the header says that the unit of the values is unknown.
+        has_approximate_hu: the HU were restored from an 8-bit window, whose limits had to be guessed.
     """
 
     source: Source
@@ -91,3 +92,4 @@ class Image:
     pixel_mm2: float | None = None
     shortfall: Shortfall | None = None
     claims_hu: bool = True
+    has_approximate_hu: bool = False

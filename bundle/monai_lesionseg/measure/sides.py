@@ -88,8 +88,13 @@ def _cheapest_paths(cost: np.ndarray) -> np.ndarray:
 
 
 def right_side(boundary: np.ndarray, columns: slice) -> np.ndarray:
-    """Which pixels of one slice lie on the patient's right, given that slice's dividing columns."""
-    return np.arange(columns.start, columns.stop, dtype=np.int16) < boundary[:, None].astype(np.int16)
+    """Which pixels lie on the patient's right, given the dividing columns of one slice or of several."""
+    return np.arange(columns.start, columns.stop, columns.step, dtype=np.int16) < boundary[..., None].astype(np.int16)
+
+
+def in_right_lung(mask: np.ndarray, boundary: np.ndarray, columns: slice) -> np.ndarray:
+    """Which pixels in these columns of a chest mask belong to the right lung, its infection included."""
+    return (mask == RIGHT) | ((mask == INFECTION) & right_side(boundary, columns))
 
 
 def code_sides(labels: np.ndarray, boundary: np.ndarray) -> np.ndarray:

@@ -58,7 +58,8 @@ class ReportWriter:
     ) -> dict[str, bytes]:
         files, report = mask_files(mask, scan.grid), dict(report)
         for title, volume in maps.items():
-            files |= _image_file(title, volume, scan.grid, encode_percent_picture)
+            encode_picture = encode_label_picture if title == "lobes" else encode_percent_picture
+            files |= _image_file(title, volume, scan.grid, encode_picture)
         if self.tags:
             report["tags"] = self.tags_of(scan.source)
         if self._dicom_files and scan.source.format == "dicom":

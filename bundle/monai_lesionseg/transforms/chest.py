@@ -1,6 +1,6 @@
 """Transforms particular to lungs: their sides and their figures."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 from monai.config import KeysCollection
@@ -9,25 +9,20 @@ from monai.transforms import MapTransform
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.readers import read_mask
-from monai_lesionseg.io.region_names import CHEST_NAMES, LOBE_NAMES
+from monai_lesionseg.io.region_names import CHEST_NAMES
+from monai_lesionseg.io.weights import sha256_of
 from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.measure.chest import Chest, measure_chest
 from monai_lesionseg.measure.coverage import cut_ends, slice_areas
 from monai_lesionseg.measure.header import check_header
-from monai_lesionseg.measure.lobes import Lobe, measure_lobes
 from monai_lesionseg.measure.noise import noise_hu
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT, code_sides, dividing_columns, share_on_right
+from monai_lesionseg.transforms.lobes import LOBE_WEIGHTS, find_lobes, lobe_network, outside_lobes
 from monai_lesionseg.transforms.tensors import Data, mask_of, on_scan_grid
 
 _EITHER_LUNG = 4  # For a segment whose name gives no side.
 _MIN_LUNG_SHARE = 0.025  # Of the body's box, in the slice with the most lung.
 _GAS_HU = -975  # Even an emphysematous lung has slices whose median is above this.
-
-
-@dataclass(frozen=True)
-class ChestByLobe(Chest):
-    ct_severity_score: int
-    lobes: dict[str, Lobe]
 
 
 class SplitSidesd(MapTransform):
@@ -87,30 +82,35 @@ class RefuseNoised(MapTransform):
 
 
 class MeasureChestd(MapTransform):
-    """Give the item the ``figures`` and ``warnings`` of a chest mask, or refuse a scan that shows no lung."""
+    """Give the item the ``figures``, ``warnings`` and lobe map of a chest mask, or refuse a scan that shows no lung.
+
+    The lobes are those of the mask at the item's ``lobes``, and are estimated if it has none.
+    """
 
     def __init__(self, keys: KeysCollection = "pred") -> None:
         super().__init__(keys)
+        self.lobe_weights_sha256 = sha256_of(LOBE_WEIGHTS)  # Stored results depend on it, as on any other setting.
+        lobe_network()  # It is loaded before any threads need it.
 
     def __call__(self, data: Data) -> Data:
-        scan, mask = check_header(data["scan"]), mask_of(data[self.keys[0]])
-        voxel_ml = scan.grid.voxel_ml
-        chest = measure_chest(scan.voxels, mask, data["boundary"], voxel_ml, true_hu=scan.grid.unit is not None)
+        scan, mask, boundary = check_header(data["scan"]), mask_of(data[self.keys[0]]), data["boundary"]
+        lobes = find_lobes(scan, mask, boundary, data.get("lobes"))
+        chest = measure_chest(
+            scan.voxels,
+            mask,
+            boundary,
+            scan.grid.voxel_ml,
+            true_hu=scan.grid.unit is not None,
+            densities=not scan.has_approximate_hu,
+            lobe_map=lobes.map,
+        )
         _require_lung(scan, mask, chest)
-        warnings = _doubts(scan, mask, chest)
-        if data.get("lobes"):
-            lobe_mask = read_mask(data["lobes"], scan, names=LOBE_NAMES)
-            try:
-                lobes = measure_lobes(mask, lobe_mask, voxel_ml)
-            except ValueError as error:
-                raise InputError(f"{data['lobes']}: {error}.") from error
-            chest = ChestByLobe(**vars(chest), ct_severity_score=lobes.ct_severity_score, lobes=lobes.lobes)
-            if max(lobes.lung_outside, lobes.infection_outside) > 0.05:
-                warnings.append(
-                    f"{lobes.lung_outside:.0%} of the lung and {lobes.infection_outside:.0%} of the infection lie "
-                    "outside the lobe mask, and are missing from the lobes' figures."
-                )
-        return data | {"scan": scan, "figures": chest, "warnings": warnings}
+        warnings, maps = _doubts(scan, mask, chest), data.get("maps", {})
+        if lobes.map is not None:
+            maps = maps | {"lobes": lobes.map}
+            warnings += outside_lobes(mask, lobes.map) if lobes.source == "given" else []
+        figures = replace(chest, lobes_source=lobes.source, no_lobes_reason=lobes.reason)
+        return data | {"scan": scan, "figures": figures, "warnings": warnings, "maps": maps}
 
 
 def _require_lung(scan: Image, mask: np.ndarray, chest: Chest) -> None:

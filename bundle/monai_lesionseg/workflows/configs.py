@@ -14,13 +14,10 @@ import monai_lesionseg.networks  # noqa: F401  (This lets MONAI find the network
 from monai_lesionseg.choices import ALL_NETWORKS, DEFAULT_NETWORKS, DEFAULT_TASK, NETWORKS, SHIPPED_TASKS, TASKS
 from monai_lesionseg.errors import InputError, reading, user_errors
 from monai_lesionseg.io.files import PathLike
+from monai_lesionseg.root import ROOT
 from monai_lesionseg.workflows.migration import migrate_config
 
 type Config = dict[str, Any]
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1]
-"""The root bundle: inside an installed package, or the checkout."""
 
 CIRCUMSTANCES = ("bundle_root", "weights", "device", "runtime", "workers", "dataset_dir", "output_dir")
 """The ids that say where and on what a config runs, and not what it computes."""

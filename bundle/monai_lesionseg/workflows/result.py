@@ -10,7 +10,7 @@ import numpy as np
 from monai_lesionseg import __version__
 from monai_lesionseg.io.files import PathLike
 from monai_lesionseg.io.image import Image
-from monai_lesionseg.measure.chest import Chest
+from monai_lesionseg.measure.chest import LOBE_FIELDS, Chest
 from monai_lesionseg.measure.spread import Spread
 from monai_lesionseg.reports.writer import ReportWriter
 from monai_lesionseg.transforms.sizes import Sizes
@@ -45,7 +45,10 @@ class Result(_Figures):
         self.maps: dict[str, np.ndarray] = case.get("maps", {})
         self.spread: Spread | None = case.get("spread")
         self.warnings: list[str] = [*self.scan.warnings, *case.get("warnings", ())]
-        self.report: dict[str, Any] = {"schema_version": SCHEMA_VERSION, **asdict(case["figures"])}
+        figures = {
+            key: part for key, part in asdict(case["figures"]).items() if part is not None or key not in LOBE_FIELDS
+        }
+        self.report: dict[str, Any] = {"schema_version": SCHEMA_VERSION, **figures}
         self.report["warnings"] = self.warnings
         if spread := self.spread:
             self.report["spread"] = asdict(spread) | {"points": spread.points, "review": spread.review}
