@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 MESSAGE, EXIT_CODE = "lesionseg: interrupted. The same command takes up the rest.", 130
 
-_SECONDS_TO_TIDY_UP = 2
+_SECONDS_TO_TIDY_UP = 4
 
 
 @contextmanager

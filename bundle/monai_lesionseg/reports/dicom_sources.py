@@ -78,7 +78,8 @@ def source_headers(source: Source, stack: Stack, uids: StandIns) -> tuple[list[D
     if len(files) == len(stack.frames) and not any("PerFrameFunctionalGroupsSequence" in one for one in originals):
         headers = [_header(original, shared, uids) for original in originals]
         for header, frame in zip(headers, stack.frames, strict=True):
-            header.update(_plane(stack) | {"ImagePositionPatient": _numbers(frame.position)})
+            header.update(_plane(stack))
+            header.ImagePositionPatient = _numbers(frame.position)
         return headers, stack.slice_of_frame
     if len(files) > 1:
         raise InputError(f"{source}: a DICOM SEG cannot reference several multi-frame files. Leave out --dicom.")

@@ -47,6 +47,9 @@ class CaseFolder(OutputFolder):
         is_predicted = self.report.get("weights_sha256") and not self.edited_mask
         return next((self.path / name for name in _MASKS if is_predicted and (self.path / name).is_file()), None)
 
+    def is_own_mask(self, path: Path) -> bool:
+        return path.name in _MASKS and path.resolve().parent == self.path.resolve()
+
     def keep(self, stem: str, files: Mapping[str, bytes]) -> None:
         """Keep the mask among a case's files as its ``PREDICTION`` or its ``CORRECTION``."""
         name = next(name for name in _MASKS if name in files)

@@ -11,7 +11,7 @@ from monai_lesionseg import __version__
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.fingerprint import fingerprint
 from monai_lesionseg.io.readers import mask_sources
-from monai_lesionseg.io.register import CORRECTION, PREDICTION, Entry
+from monai_lesionseg.io.register import CORRECTION, PREDICTION, Entry, kept_copy
 from monai_lesionseg.reports.writer import ReportWriter, mask_files
 from monai_lesionseg.transforms.tensors import Data
 from monai_lesionseg.workflows.cohort_folder import CohortFolder
@@ -40,16 +40,13 @@ class CaseWork:
         """The segmenter's item for a job. ``is_pending`` says whether it has to run."""
         case, entry, masks = self.folder.case(job.name), self.folder.cases[job.name], dict(job.masks)
         given, correction = masks.pop("given_mask", None), case.correction
+        stamp = fingerprint(_stamps(given)) if given and not case.is_own_mask(given) else entry.given
         # A list that is run again must not put its old mask over what a person has done to the case since.
-        is_own = given is not None and given.resolve().parent == case.path.resolve() and given.name.startswith("mask.")
-        stamp = fingerprint(_stamps(given)) if given and not is_own else entry.given
         is_new = given is not None and (correction is None or stamp != entry.given)
-        mask = given if is_new else correction
-        if mask is not None and not is_new and not self.takes_corrections:
-            mask = None
-            if case.edited_mask is None:
-                problem = f"{case.path}: it has a corrected mask, which this model cannot use. Choose another folder."
-                job = replace(job, source=None, problem=problem)
+        mask = given if is_new else correction if self.takes_corrections else None
+        if mask is None and kept_copy(case.path, CORRECTION):
+            problem = f"{case.path}: it has a corrected mask, which this model cannot use. Choose another folder."
+            job = replace(job, source=None, problem=problem)
 
         options = {**self.options, "lobes": masks.get("lobes") and os.path.realpath(masks["lobes"])}
         if mask is not None:
