@@ -114,6 +114,12 @@ class Browser:
         images = subprocess.check_output([program("pdfimages"), "-list", pdf], encoding="utf-8").splitlines()[2:]
         return text.split("\f")[:-1], [tuple(map(int, line.split()[3:5])) for line in images if " jpeg " in line]
 
+    def download_marks(self, folder):
+        self.command("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(folder))
+        self.click("#download")
+        self.wait((folder / "review.csv").exists)
+        return folder / "review.csv"
+
     def is_wider_than_the_window(self):
         return self.run("return document.documentElement.scrollWidth > document.documentElement.clientWidth")
 

@@ -242,7 +242,7 @@ def test_users_text_stays_text(browser, phantom, tmp_path):
     browser.open(write_page(tmp_path, phantom.hu, phantom.mask, spacing, report, name=odd).path)
     assert browser.text("h1") == browser.text("p.warning") == odd
     assert browser.text("#origin").count(odd) == 2
-    assert "corrected mask, with a Dice of 0.81" in browser.text("#trust")
+    assert "corrected mask, whose infection has a Dice of 0.81" in browser.text("#trust")
     assert browser.count(".axial", ORANGE) > 50
 
 

@@ -140,10 +140,7 @@ def test_marks_are_kept_and_download_as_a_list(browser, index, tmp_path):
     assert browser.texts("#filters button")[-3:] == ["2 Not reviewed", "1 Accepted", "1 To correct"]
     for _ in range(3):  # On, off and on again.
         browser.click("[aria-label='Review of slice'] button")
-    browser.command("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
-    browser.click("#download")
-    browser.wait((tmp_path / "review.csv").exists)
-    assert list(csv.reader((tmp_path / "review.csv").read_text(encoding="utf-8-sig").splitlines())) == [
+    assert list(csv.reader(browser.download_marks(tmp_path).read_text(encoding="utf-8-sig").splitlines())) == [
         ["case", "path", "mask", "review"],
         ["case10", "/data/in/case10.nii", "", "accepted"],
         ["slice", "/data/in/slice.nii", "", "accepted"],

@@ -5,8 +5,10 @@ import numpy as np
 import pydicom
 import pytest
 
-from builders import PATIENT, ct_slices, enhanced, program, write_series
-from monai_lesionseg import predict
+from browsing import PAPERS
+from builders import PATIENT, ct_slices, enhanced, program, write_nifti, write_series
+from monai_lesionseg import measure_mask, predict
+from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.io.pictures import colour_of
 from monai_lesionseg.io.readers import read_image
 
@@ -28,6 +30,35 @@ def test_a_prediction_can_be_reviewed_in_a_browser(browser, scan, clean, tmp_pat
     assert browser.count(".axial", colour_of(3)) > 50
     browser.click("[data-go=next]")
     browser.settle("scan")
+
+
+def test_a_case_is_marked_corrected_and_printed_with_its_lobes(browser, tmp_path, monkeypatch):
+    chest, out = chest_phantom((56, 112, 112)), tmp_path / "out"
+    monkeypatch.chdir(tmp_path)
+    predict(write_nifti(tmp_path / "-a.nii.gz", chest.hu, chest.grid).name, out)
+    browser.open(out / "-a/report.html")
+    browser.press("c")
+    browser.settle("lesionseg: 1 case")
+    marks, mask = browser.download_marks(tmp_path / "downloads"), tmp_path / "mask.nii.gz"
+    write_nifti(mask, chest.mask, chest.grid)
+    marks.write_bytes(marks.read_bytes().replace(b',"",', f",{mask},".encode()))
+    (result,) = measure_mask(marks, None, out)
+    assert (result.case, result.infection_ratio) == ("-a", pytest.approx(chest.ratio))
+
+    browser.open(out / "index.html")
+    assert browser.texts("#filters button")[3:] == ["1 Corrected", "1 Not reviewed", "0 Accepted", "0 To correct"]
+    browser.open(result.folder / "report.html")
+    assert f"Dice of {result.report['correction_dice']:.2f}" in browser.text("#trust")
+    assert browser.text("#show-lobes") == "Estimated lobes"
+    assert len(browser.texts(".bars div")) == len(result.report["histogram"]["lung"])
+    rows = [row for table in ("#figures", "#lobes", "#densities") for row in browser.rows(table)]
+    assert len(rows) == 9 + 5 + 10
+    assert rows[14][-1] == f"{result.report['density']['mass_g']:.0f}"
+    for paper in PAPERS:
+        pages, _ = browser.print(tmp_path, paper)
+        lines = [line.split() for page in pages for line in page.splitlines()]
+        assert len(pages) == 2
+        assert all(" ".join(row).split() in lines for row in rows)
 
 
 @pytest.fixture(scope="module", params=["plain", "prone", "tilted", "enhanced", "one slice"])
