@@ -15,9 +15,11 @@ from monai_lesionseg.errors import InputError
 if TYPE_CHECKING or Path(sys.argv[0]).stem not in ("lesionseg", "-m"):
     from monai_lesionseg.networks import MSDCANet, MSLUnet
 if TYPE_CHECKING:
+    from monai_lesionseg.workflows.change import Change
     from monai_lesionseg.workflows.cohort import measure_mask, predict
     from monai_lesionseg.workflows.cohort_results import CaseResult, Results
     from monai_lesionseg.workflows.evaluation import evaluate
+    from monai_lesionseg.workflows.pairs import change
     from monai_lesionseg.workflows.result import Result
     from monai_lesionseg.workflows.segmenter import Segmenter
 
@@ -29,6 +31,8 @@ _MODULES = {
     "workflows.result": ("Result",),
     "workflows.cohort": ("measure_mask", "predict"),
     "workflows.cohort_results": ("CaseResult", "Results"),
+    "workflows.change": ("Change",),
+    "workflows.pairs": ("change",),
     "workflows.evaluation": ("evaluate",),
 }
 __all__ = ["InputError", *(name for names in _MODULES.values() for name in names)]

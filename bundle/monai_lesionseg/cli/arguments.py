@@ -52,6 +52,16 @@ def build_parser() -> Parser:
     )  # fmt: skip
     _add_report(measure)
 
+    change = command("change", "compare a follow-up CT with its baseline", "folder for the results")
+    change.add_argument(
+        "before", type=Path, metavar="BEFORE",
+        help="a scan or the folder of its results, or a CSV with the columns case, before and after",
+    )  # fmt: skip
+    change.add_argument("after", type=Path, nargs="?", default=None, metavar="AFTER", help="the same patient, later")
+    _add_rescale(change)
+    _add_model(change, tasks=False)
+    _add_runtime(change)
+
     _add_dataset(command("prepare", "list data sets as one datalist, split by patient", "the datalist to write"))
 
     train = command("train", "train or fine-tune a network", "folder of the run, which resumes if it is there")
@@ -120,8 +130,9 @@ def _add_dataset(parser: Parser, *, split: bool = False) -> None:
         parser.add_argument("--split", metavar="NAME", help='a split, or "all" (default: test)')
 
 
-def _add_model(parser: Parser, networks: Sequence[str] = NETWORKS, *, own: bool = True) -> None:
-    parser.add_argument("--task", choices=TASKS, help=f"(default: {DEFAULT_TASK})")
+def _add_model(parser: Parser, networks: Sequence[str] = NETWORKS, *, own: bool = True, tasks: bool = True) -> None:
+    if tasks:
+        parser.add_argument("--task", choices=TASKS, help=f"(default: {DEFAULT_TASK})")
     if networks:
         parser.add_argument("--network", choices=networks, help="(default: the better one for the task)")
     if own:
@@ -158,11 +169,17 @@ def _add_settings(parser: Parser) -> None:
     )  # fmt: skip
 
 
-def _add_report(parser: Parser) -> None:
-    parser.add_argument("--lobes", type=Path, metavar="MASK", help="lungmask's or TotalSegmentator's lobes")
+def _add_rescale(parser: Parser) -> None:
     parser.add_argument(
         "--rescale", type=float, nargs=2, metavar=("SLOPE", "INTERCEPT"), help="turn values that are not HU into HU"
     )
+
+
+def _add_report(parser: Parser) -> None:
+    parser.add_argument(
+        "--lobes", type=Path, metavar="MASK", help="lungmask's or TotalSegmentator's, not estimated ones"
+    )
+    _add_rescale(parser)
     parser.add_argument(
         "--tags", type=lambda text: [tag.strip() for tag in text.split(",")], metavar="A,B",
         help="DICOM keywords to add to the results, such as PatientID,StudyDate",

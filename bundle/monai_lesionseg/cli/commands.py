@@ -11,6 +11,7 @@ _HOMES = {
     "demo": "workflows.demo.demo",
     "predict": "workflows.cohort.predict",
     "measure": "workflows.cohort.measure_mask",
+    "change": "workflows.pairs.change",
     "prepare": "workflows.training.prepare",
     "train": "workflows.training.train",
     "evaluate": "workflows.evaluation.evaluate",
@@ -36,7 +37,7 @@ def load(command: str, options: dict[str, Any], *, owns_process: bool) -> Callab
         command += " --folds" * folds
     module, _, name = _HOMES[command].rpartition(".")
     if owns_process:
-        predicts = command in ("demo", "predict", "measure")
+        predicts = command in ("demo", "predict", "measure", "change")
         keep_freed_memory(32 if predicts else 1000)
         with quick_imports(UNUSED_BY_INFERENCE if predicts else ()):
             importlib.import_module(f"monai_lesionseg.{module}")

@@ -34,6 +34,7 @@ class Result(_Figures):
     Attributes:
         scan: the image as it was read. Its voxels, ``axial_mask`` and ``maps`` are in the axial view of its grid.
         maps: further volumes that are saved beside the mask, by name.
+        window: the values that its page shows as black and white.
         spread: how far the members of an ensemble differ, or None for a single network.
     """
 
@@ -56,7 +57,7 @@ class Result(_Figures):
             self.warnings += [f"Review this case: the ensemble's members give {span}."] * spread.review
         self.report |= {**made_by, "version": __version__}
         vars(self).update(self.report | vars(case["figures"]) | vars(self))
-        self._label_names, self._window, self._axes_reversed = label_names, window, case["axes_reversed"]
+        self._label_names, self.window, self._axes_reversed = label_names, window, case["axes_reversed"]
 
     @property
     def mask(self) -> np.ndarray:
@@ -72,6 +73,6 @@ class Result(_Figures):
             tags: DICOM keywords to copy into the report.
             dicom: also write a DICOM SEG and SR.
         """
-        path, writer = Path(folder), ReportWriter(self._label_names, self._window, tags, dicom=dicom, in_cohort=False)
+        path, writer = Path(folder), ReportWriter(self._label_names, self.window, tags, dicom=dicom, in_cohort=False)
         OutputFolder(path).replace(writer(path.resolve().name, self.scan, self.axial_mask, self.maps, self.report))
         return path
