@@ -7,10 +7,11 @@ import pytest
 
 from browsing import PAPERS
 from builders import PATIENT, ct_slices, enhanced, program, write_nifti, write_series
-from monai_lesionseg import measure_mask, predict
+from monai_lesionseg import Segmenter, measure_mask, predict
 from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.io.pictures import colour_of
-from monai_lesionseg.io.readers import read_image
+from monai_lesionseg.io.readers import read_image, read_mask
+from monai_lesionseg.io.region_names import LOBE_NAMES
 
 
 def test_a_prediction_can_be_reviewed_in_a_browser(browser, scan, clean, tmp_path):
@@ -78,17 +79,24 @@ def test_the_seg_holds_the_mask_where_the_source_has_it(exported):
     """Read with pydicom alone, frame by frame."""
     result, sources, places, mask = exported
     seg, rebuilt = pydicom.dcmread(result.folder / "seg.dcm"), np.zeros_like(mask)
+    lobes = np.zeros_like(mask)
     for frame, groups in zip(seg.pixel_array, seg.PerFrameFunctionalGroupsSequence, strict=True):
         distances = np.linalg.norm(np.subtract(places, groups.PlanePositionSequence[0].ImagePositionPatient), axis=1)
         assert distances.min() < 1e-3
         z = distances.argmin()
-        rebuilt[z][frame > 0] = groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber
+        number = groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber
+        (rebuilt if number <= 3 else lobes)[z][frame > 0] = number
         source = groups.DerivationImageSequence[0].SourceImageSequence[0]
         assert source.ReferencedSOPInstanceUID == sources[min(z, len(sources) - 1)].SOPInstanceUID
     np.testing.assert_array_equal(rebuilt, mask)
     assert seg.ReferencedSeriesSequence[0].SeriesInstanceUID == sources[0].SeriesInstanceUID
     assert {keyword: str(seg.get(keyword)) for keyword in PATIENT} == PATIENT
-    assert [segment.SegmentLabel for segment in seg.SegmentSequence] == ["Left lung", "Right lung", "Infection"]
+    labels = [segment.SegmentLabel for segment in seg.SegmentSequence]
+    assert labels[:3] == ["Left lung", "Right lung", "Infection"]
+    assert ("lobes" in result.report) == (len(mask) > 1)
+    assert labels[3:] == [f"{name.replace('_', ' ').capitalize()} lobe" for name in result.report.get("lobes", ())]
+    for number, lobe in enumerate(result.report.get("lobes", {}).values(), start=4):
+        assert (mask[lobes == number] == 3).mean() == pytest.approx(lobe["infection_ratio"])
 
 
 def test_dcmtk_reads_the_figures_from_the_sr(exported):
@@ -101,9 +109,13 @@ def test_dcmtk_reads_the_figures_from_the_sr(exported):
         return [float(line.split('="')[1].split('"')[0]) for line in dump.splitlines() if f'"{name}")=' in line]
 
     assert "TID 1500" in dump
-    parts = result.report["left"], result.report["right"], result.report
+    lobes = result.report.get("lobes", {}).values()
+    parts = result.report["left"], result.report["right"], result.report, *lobes
     assert values("Infection ratio") == pytest.approx([100 * part["infection_ratio"] for part in parts])
-    assert sum(values("Volume")) == pytest.approx(result.lung_ml or 0)
+    assert sum(values("Volume")[:3]) == pytest.approx(result.lung_ml or 0)
+    assert values("Volume")[3:] == pytest.approx([lobe["lung_ml"] for lobe in lobes])
+    assert values("Lobe score, out of 5") == [lobe["score"] for lobe in lobes]
+    assert sum(values("CT severity score (five lobes, out of 25)")) == result.report.get("ct_severity_score", 0)
 
 
 @pytest.mark.parametrize("name", ["seg.dcm", "sr.dcm"])
@@ -113,3 +125,12 @@ def test_dciodvfy_finds_no_error(exported, name):
     ).stderr.splitlines()
     assert {"Segmentation", "ComprehensiveSR"} & set(lines)
     assert [line for line in lines if line.startswith("Error")] == []
+
+
+def test_the_lobes_of_a_seg_do_not_undo_a_correction_of_its_lungs(phantom, tmp_path):
+    series = write_series(tmp_path / "series", ct_slices(phantom.hu, phantom.grid.spacing))
+    result = Segmenter()(series)
+    result.axial_mask[5, :64] = 0
+    seg = result.save(tmp_path / "out", dicom=True) / "seg.dcm"
+    np.testing.assert_array_equal(read_mask(seg, result.scan), result.axial_mask)
+    np.testing.assert_array_equal(read_mask(seg, result.scan, names=LOBE_NAMES), result.maps["lobes"])

@@ -113,6 +113,12 @@ def _valued(
 ) -> list[tuple[Segment, int]]:
     """The wanted segments with their values. To pass over one that might be infection would give a wrong figure."""
     wanted = [(segment, value) for segment in segments if (value := value_for(segment.name, names))]
+    # A lobe stands in for a lung that has no segment. Beside one, it would bring back what a person erased from that.
+    kinds = [(meanings(segment.name) or [""])[0] for segment, _ in wanted]
+    lungs = {value for (_, value), kind in zip(wanted, kinds, strict=True) if kind.endswith("lung")}
+    wanted = [
+        pair for pair, kind in zip(wanted, kinds, strict=True) if not (kind.endswith("lobe") and pair[1] in lungs)
+    ]
     unknown = [
         segment
         for segment in segments

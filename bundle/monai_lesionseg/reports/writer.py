@@ -63,7 +63,7 @@ class ReportWriter:
         if self.tags:
             report["tags"] = self.tags_of(scan.source)
         if self._dicom_files and scan.source.format == "dicom":
-            files |= self._dicom_files(scan, mask, report)
+            files |= self._dicom_files(scan, mask, report, maps.get("lobes"))
         elif self._dicom_files:
             report["warnings"] = [
                 *report["warnings"],
