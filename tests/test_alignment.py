@@ -5,7 +5,7 @@ from scipy import ndimage
 from monai_lesionseg.datasets.follow_up import follow_up, healed
 from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.measure.alignment import Lungs, align
-from monai_lesionseg.measure.change import NEW, PERSISTING, RESOLVED, describe_breath, map_change, volumes_of
+from monai_lesionseg.measure.change import NEW, PERSISTING, RESOLVED, describe_breath, drop_rims, map_change, volumes_of
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +71,17 @@ def test_a_scan_of_part_of_the_lungs_is_not_aligned(first, shown, reason):
 def test_lungs_are_not_aligned_with_a_single_lung(first):
     alignment = align(first, Lungs(first.hu, first.mask * (np.arange(112) < 56), first.affine))
     assert alignment.deformation is None
+
+
+@pytest.mark.parametrize(("kind", "rim_becomes"), [(NEW, 0), (RESOLVED, PERSISTING)])
+def test_a_thin_rim_is_no_change_but_a_thick_one_and_a_small_lesion_are(kind, rim_becomes):
+    change = np.zeros((3, 3, 40), np.uint8)
+    change[..., 8:25], change[..., 35] = kind, kind
+    change[..., 10:20] = PERSISTING
+    expected = change.copy()
+    expected[..., 8:10] = rim_becomes
+    drop_rims(change, spacing=np.array([5, 1, 1]))
+    assert np.array_equal(change, expected)
 
 
 def test_breath_is_described_by_the_change_in_volume():

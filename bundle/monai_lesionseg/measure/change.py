@@ -14,6 +14,9 @@ from monai_lesionseg.measure.sides import INFECTION
 NEW, PERSISTING, RESOLVED = 1, 2, 3
 """The values of a change map."""
 
+RIM_MM = 2.0
+"""An edge of a lesion that moved by no more than this has not changed."""
+
 BREATH_LIMIT = 0.1
 """Lung volumes that differ by this share or more make the ratios and densities hard to compare."""
 
@@ -41,7 +44,30 @@ def map_change(before: Lungs, after: Lungs, deformation: Deformation) -> np.ndar
         was_infected = plane[lung] == INFECTION
         is_infected = _nearest_lung(second, positions, after.spacing) == INFECTION
         change[z, rows, columns][lung] = _KINDS[2 * was_infected + is_infected]
+    drop_rims(change[bounding_box(change)], before.spacing)
     return change
+
+
+def drop_rims(change: np.ndarray, spacing: np.ndarray) -> None:
+    """Take back, in place, the change that lies only as a thin rim on persisting infection.
+
+    Neither two segmentations nor their alignment agree to ``RIM_MM``. Change that reaches further counts in full.
+    """
+    reach = (RIM_MM / spacing).astype(int)
+    changed = (change == NEW) | (change == RESOLVED)
+    beyond = changed & ~_widened(change == PERSISTING, reach)
+    rim = changed & ~_widened(beyond, reach)
+    change[rim] = np.where(change[rim] == RESOLVED, PERSISTING, 0)
+
+
+def _widened(part: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Dilate a bool volume in place by so many voxels along each axis. SciPy takes seconds for the same."""
+    for axis, count in enumerate(reach):
+        view = np.moveaxis(part, axis, 0)
+        for _ in range(count):
+            view[1:] |= view[:-1]
+            view[:-1] |= view[1:]
+    return part
 
 
 def _nearest_lung(mask: np.ndarray, positions: np.ndarray, spacing: np.ndarray) -> np.ndarray:
