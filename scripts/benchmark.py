@@ -23,6 +23,7 @@ PARTS = {
         races.networks,
         races.training,
         features.features,
+        features.follow_up,
         features.label,
         pages.pages,
     )

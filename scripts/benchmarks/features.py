@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import peers
-from benchmarks.inputs import Inputs
-from benchmarks.timing import Row, lesionseg, monai_bundle, run, warm_seconds
+from benchmarks.inputs import Inputs, write_interpolated
+from benchmarks.timing import Row, lesionseg, monai_bundle, race, run, warm_seconds
 from label_server import serving
 from monai_lesionseg import Segmenter, evaluate, measure_mask, predict
 from monai_lesionseg.choices import NETWORKS, SHIPPED_TASKS
+from monai_lesionseg.measure.chest import measure_chest
+from monai_lesionseg.measure.sides import dividing_columns
+from monai_lesionseg.transforms.lobes import find_lobes
 from monai_lesionseg.workflows.configs import ROOT, Bundle
 from monai_lesionseg.workflows.export import export
 from monai_lesionseg.workflows.training import prepare
@@ -66,6 +69,27 @@ def features(inputs: Inputs, repeats: int) -> Iterator[Row]:
     for network, name in product(NETWORKS, ("model.onnx", "model.ts")):
         call, cli = partial(export, network=network), ["export", "--network", network]
         yield row(f"export {network}, {name}", call, cli, output=name)
+
+
+def follow_up(inputs: Inputs, repeats: int) -> Iterator[Row]:
+    """``change`` beside ``predict`` on one patient's two scans at 260 slices, and the time of all figures of one."""
+    before, after = (
+        write_interpolated(
+            inputs.data / f"ct/images/radiopaedia_10_85902_{n}.nii.gz", 260, inputs.folder / f"{n}.nii.gz"
+        )
+        for n in (1, 3)
+    )
+    result = Segmenter()(before)
+    scan, mask = result.scan, result.axial_mask
+    boundary = dividing_columns(scan.voxels, mask)
+
+    def measure(_: Path) -> None:
+        lobe_map = find_lobes(scan, mask, boundary, None).map
+        measure_chest(scan.voxels, mask, boundary, scan.grid.voxel_ml, lobe_map=lobe_map)
+
+    yield {"": "All figures, with lobes and densities", "Time": f"{warm_seconds(measure, repeats):.2f} s"}
+    commands = {"predict": lesionseg("predict", before), "change": lesionseg("change", before, after)}
+    yield from ({"": name, "Time": usage} for name, usage in race(commands, repeats).items())
 
 
 def label(inputs: Inputs, repeats: int) -> Iterator[Row]:

@@ -153,8 +153,9 @@ class _Coarse:
             for side, margin in zip(bounding_box(scan.mask), margins, strict=True)
         )
         mask, start = scan.mask[box], np.array([side.start for side in box]) * scan.spacing
-        size = np.rint(mask.shape * scan.spacing / _CELL_MM).astype(int).clip(min=4)
-        cell = mask.shape * scan.spacing / size
+        extent = np.array(mask.shape) * scan.spacing
+        size = np.rint(extent / _CELL_MM).astype(int).clip(min=4)
+        cell = extent / size
 
         by_slice, by_row, by_column = map(_overlaps, mask.shape, size, strict=True)
 
@@ -245,7 +246,7 @@ def _shared_vessels(first: _Coarse, second: _Coarse, transform: sitk.Transform) 
 
 def _dice(first: sitk.Image, second: sitk.Image) -> float:
     a, b = (sitk.GetArrayViewFromImage(image) > 0.5 for image in (first, second))
-    return float(2 * (a & b).sum() / max(1, a.sum() + b.sum()))
+    return float(2 * (a & b).sum() / max(1, int(a.sum() + b.sum())))
 
 
 def _correlation(first: sitk.Image, second: sitk.Image) -> float:
