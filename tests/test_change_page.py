@@ -23,7 +23,7 @@ REPORT = {
     "new_ml": 4.0,
     "persisting_ml": 0.0,
     "resolved_ml": 6.4,
-    "lobes": None,
+    "lobes": {"right_lower": {"new_ml": 4.0, "persisting_ml": 0.0, "resolved_ml": 6.4}},
     "alignment": {"aligned": True, "lung_dice": 0.97, "reason": None},
     "breath": "The breath was about as deep.",
     "before": figures(0.1),
@@ -76,6 +76,7 @@ def test_both_scans_move_together_with_the_change_on_each(browser, aligned):
 
 def test_it_prints_both_scans_and_the_differences(browser, aligned, tmp_path):
     browser.open(aligned)
+    assert browser.rows("#places")[1] == ["Right lung", "10.0%", "25.0%", "+15.0 points", "4.0", "0", "6.4"]
     pages, pictures = browser.print(tmp_path, "Letter")
     assert len(pages) <= 2 and len(pictures) == 4
     assert "Infected 10.0% 25.0% +15.0 points Infection, mL 100 250 +150" in " ".join(" ".join(pages).split())

@@ -10,7 +10,16 @@ from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.pictures import colour_of
 from monai_lesionseg.measure.sides import INFECTION
 from monai_lesionseg.reports.display import THUMBNAIL, Display
-from monai_lesionseg.reports.figure_tables import APPEARANCE, DENSITIES, EXTENT, Part, Table, lobe_title, sides_with
+from monai_lesionseg.reports.figure_tables import (
+    APPEARANCE,
+    DENSITIES,
+    EXTENT,
+    SIDES,
+    Part,
+    Table,
+    lobe_title,
+    sides_with,
+)
 from monai_lesionseg.reports.landmarks import key_slices, large_lesions, worst_slice
 from monai_lesionseg.reports.pages import (
     CT_SEVERITY,
@@ -115,7 +124,11 @@ def _tables(report: Mapping[str, Any]) -> list[Table]:
     tables = [Table("figures", "Both lungs", ["Before", "After", "Difference"], rows)]
 
     has_lobes = bool(report["difference"].get("lobes"))
-    changes = {lobe_title(name): lobe for name, lobe in (report.get("lobes") or {}).items()}
+    lobes, kinds = report.get("lobes") or {}, ("new", "persisting", "resolved")
+    changes = {lobe_title(name): lobe for name, lobe in lobes.items()}
+    for side in SIDES if lobes else ():
+        own = [lobe for name, lobe in lobes.items() if name.startswith(side)]
+        changes[f"{side.capitalize()} lung"] = {f"{kind}_ml": sum(lobe[f"{kind}_ml"] for lobe in own) for kind in kinds}
     parts = []
     for before, after, difference in zip(*(sides_with(figures, lobes=has_lobes) for figures in moments), strict=True):
         figures = {"before": before.figures, "after": after.figures, "difference": difference.figures}
@@ -124,7 +137,7 @@ def _tables(report: Mapping[str, Any]) -> list[Table]:
         "before.infection_ratio": ("Infected before", percent),
         "after.infection_ratio": ("Infected after", percent),
         "difference.infection_ratio": ("Difference", signed(points)),
-        **{f"{kind}_ml": (f"{kind.capitalize()}, mL", millilitres) for kind in ("new", "persisting", "resolved")},
+        **{f"{kind}_ml": (f"{kind.capitalize()}, mL", millilitres) for kind in kinds},
     }
     note = "Lobes are estimated from the lungs' shape, unless a mask of them was given." * has_lobes
     return [*tables, Table.of("places", "By side and lobe" if has_lobes else "By side", parts, columns, note)]

@@ -42,8 +42,8 @@ def whole(value: float | None) -> str:
 
 
 def signed(form: Format) -> Format:
-    """The same format with a plus before a rise."""
-    return lambda value: f"+{form(value)}" if value is not None and value > 0 else form(value)
+    """The same format with a plus before a rise, unless it rounds to nothing."""
+    return lambda value: f"+{text}" if re.search("[1-9]", text := form(value)) and value > 0 else text
 
 
 def lookup(figures: Any, path: str | Sequence[str]) -> Any:
