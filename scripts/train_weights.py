@@ -22,7 +22,7 @@ FOLDERS = {"ct": "ct", "cxr": "covid-qu-ex", "breast": "busi", "polyp": "kvasir-
 WARP = "augmentation#transforms#0#"
 COARSE = f"grid_size=[128,128] roi_size=[128,128] crop_size=[128,128] {WARP}bend=2"
 STAGES = {
-    ("ct", "msdcanet"): ["epochs=78 finetune=true learning_rate=0.005"],
+    ("ct", "msdcanet"): ["epochs=68 finetune=true learning_rate=0.005"],
     ("ct", "mslunet"): ["epochs=44 finetune=true learning_rate=0.005"],
     ("cxr", "msdcanet"): ["epochs=64 healthy_weight=2"],
     ("cxr", "mslunet"): [f"epochs=20 healthy_weight=2.2 learning_rate=0.005 {WARP}zoom=1.3"],
