@@ -27,7 +27,7 @@ def segment(segmenter: Segmenter, chest: Chest) -> Result:
 def chest_of(result: Result) -> Chest:
     """A scan with the lungs that were found in it, taken as healthy."""
     lung = result.axial_mask > 0
-    return Chest(np.float32(result.scan.voxels), lung, np.zeros_like(lung), result.scan.grid.spacing)
+    return Chest(result.scan.voxels.astype(np.float32), lung, np.zeros_like(lung), result.scan.grid.spacing)
 
 
 def real(segmenter: Segmenter, data: Path, *, with_test: bool) -> Rows:
