@@ -113,7 +113,7 @@ def describe_breath(volume_change: float | None) -> str:
     if volume_change is None:
         return "The depth of breath cannot be compared, because a scan does not show the whole lungs."
     if abs(volume_change) < BREATH_LIMIT:
-        return f"The depth of breath is similar: the lung volumes differ by {abs(volume_change):.0%}."
+        return f"The depth of breath is similar: the lung volumes differ by {abs(volume_change):.1%}."
     size, breath, effect = ("larger", "deeper", "lowers") if volume_change > 0 else ("smaller", "shallower", "raises")
     return (
         f"The lungs are {abs(volume_change):.0%} {size} in the second scan, from a {breath} breath or from the course "
