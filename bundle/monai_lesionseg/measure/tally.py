@@ -47,15 +47,20 @@ def count_voxels(
         index = part.astype(np.intp) * len(HU)
         index += values.clip(int(HU[0]), int(HU[-1])) - int(HU[0])
         np.add.at(by_hu.reshape(-1), index, 1)
-        for side in (0, 1):
-            healthy, lesion = values[part & 3 == 2 * side], values[part & 3 == 2 * side + 1]
-            lesion_hu, dense = lesion.sum(dtype=np.int64), np.count_nonzero(lesion >= CONSOLIDATION_HU)
-            lung_hu = healthy.sum(dtype=np.int64) + lesion_hu
-            by_slice[side, z, :5] = healthy.size + lesion.size, lesion.size, dense, lung_hu, lesion_hu
+        on_right, infected = part & 2 > 0, part & 1 > 0
+        lesion = values[infected]
+        right = _sums(values[on_right], lesion[on_right[infected]])
+        by_slice[:, z, :5] = _sums(values, lesion) - right, right
     centres = part_centres(mask[slices, rows, columns] == INFECTION, min_lesion_voxels)
     for z, row, column in np.rint(centres).astype(int) + np.array([slices.start, rows.start, columns.start]):
         by_slice[int(column < boundary[z, row]), z, 5] += 1
     return Tally(by_slice, by_hu)
+
+
+def _sums(lung: np.ndarray, lesion: np.ndarray) -> np.ndarray:
+    """The first five entries of ``by_slice``, from the HU of some lung and of the infection in it."""
+    dense = np.count_nonzero(lesion >= CONSOLIDATION_HU)
+    return np.array([lung.size, lesion.size, dense, lung.sum(dtype=np.int64), lesion.sum(dtype=np.int64)])
 
 
 def lung_and_infection(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
