@@ -58,6 +58,12 @@ def test_what_is_no_infection_keeps_the_labels(batch, name):
         assert lung[0][changed].float().mean() == pytest.approx(0 if name == "Gas" else 1, abs=0.1)
 
 
+def test_even_tissue_takes_the_place_of_the_lungs(batch):
+    hu, lung, _ = painted("EvenTissue", batch)
+    assert not lung[1].any()
+    assert hu[1][lung[0]].quantile(0.01) > -50
+
+
 def test_a_small_field_of_view_takes_the_labels_with_it(batch):
     hu, lung, _ = painted("FieldOfView", batch)
     lost = lung[0] & ~lung[1]

@@ -94,6 +94,8 @@ def why_no_lobes(hu: np.ndarray, mask: np.ndarray, boundary: np.ndarray) -> str 
     sample = mask[:, ::8, ::8].copy()
     right = in_right_lung(sample, boundary[:, ::8], slice(0, mask.shape[2], 8))
     right_share = int(np.count_nonzero(right)) / max(1, int(np.count_nonzero(sample)))
+    if min(np.count_nonzero((side & (sample > 0)).any(axis=(1, 2))) for side in (right, ~right)) == 1:
+        return "Lobes are estimated from the shape of the whole lungs, and one of these lies in a single slice."
     for name, share in (("left", 1 - right_share), ("right", right_share)):
         if share < MIN_SIDE_SHARE:
             return f"Lobes are estimated from the shape of both lungs, and all or most of the {name} lung is missing."

@@ -15,6 +15,7 @@ from monai_lesionseg.transforms.painting import (
     RandBreathBatch,
     RandEffusionBatch,
     RandEmphysemaBatch,
+    RandEvenTissueBatch,
     RandFieldOfViewBatch,
     RandGasBatch,
     RandNoiseBatch,

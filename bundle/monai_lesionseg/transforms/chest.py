@@ -94,6 +94,7 @@ class MeasureChestd(MapTransform):
 
     def __call__(self, data: Data) -> Data:
         scan, mask, boundary = check_header(data["scan"]), mask_of(data[self.keys[0]]), data["boundary"]
+        _require_lung(scan, mask)
         lobes = find_lobes(scan, mask, boundary, data.get("lobes"))
         chest = measure_chest(
             scan.voxels,
@@ -104,7 +105,6 @@ class MeasureChestd(MapTransform):
             densities=not scan.has_approximate_hu,
             lobe_map=lobes.map,
         )
-        _require_lung(scan, mask, chest)
         warnings, maps = _doubts(scan, mask, chest), data.get("maps", {})
         if lobes.map is not None:
             maps = maps | {"lobes": lobes.map}
@@ -113,15 +113,16 @@ class MeasureChestd(MapTransform):
         return data | {"scan": scan, "figures": figures, "warnings": warnings, "maps": maps}
 
 
-def _require_lung(scan: Image, mask: np.ndarray, chest: Chest) -> None:
-    if chest.lung_mean_hu is not None and chest.lung_mean_hu < -1050:
+def _require_lung(scan: Image, mask: np.ndarray) -> None:
+    by_area = np.argsort(-slice_areas(mask))
+    if (largest := scan.voxels[by_area[0]][mask[by_area[0]] > 0]).size and largest.mean() < -1050:
         raise InputError(
-            f"{scan.source}: the lungs average {chest.lung_mean_hu:.0f} HU, which is below air, so the values are "
+            f"{scan.source}: the lungs average {largest.mean():.0f} HU, which is below air, so the values are "
             "not HU or were saved in another window. Export the scan in HU, or give --rescale SLOPE INTERCEPT."
         )
     rows, columns = body_box(scan.voxels)
     least = _MIN_LUNG_SHARE * (rows.stop - rows.start) * (columns.stop - columns.start)
-    if not any(_is_aerated_lung(scan.voxels[z][mask[z] > 0], least) for z in np.argsort(-slice_areas(mask))):
+    if not any(_is_aerated_lung(scan.voxels[z][mask[z] > 0], least) for z in by_area):
         raise InputError(f"{scan.source}: no lung was found, or too little to measure. Is it an axial CT of the chest?")
 
 

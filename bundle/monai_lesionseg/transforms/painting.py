@@ -201,6 +201,22 @@ class RandPneumothoraxBatch(RandPaintBatch):
         canvas.mark_as_no_lung(air > 0.5)
 
 
+class RandEvenTissueBatch(RandPaintBatch):
+    """Fill the body with even soft tissue, ribs included. Without a rib cage around it, that is no solid lung."""
+
+    needs_lung = False
+
+    def paint(self, canvas: Canvas, batch: Batch) -> None:
+        body = ((canvas.hu > -400) | (canvas.reach > 0)).float()
+        inner = torch.maximum(blur((wide_blur(body, self.R.randint(3, 9)) > 0.95).float()), canvas.reach)
+        if canvas.sometimes(0.7):  # Bone stays in a band about as wide as the spine.
+            band = (canvas.x - canvas.hu.shape[2] * canvas.between(0.35, 0.65)).abs() < canvas.between(15, 30)
+            inner = inner * (1 - blur((band & (canvas.hu > 150) & (canvas.reach == 0)).float()))
+        canvas.hu += inner * (canvas.between(15, 70) + canvas.offset + canvas.grain() - canvas.hu)
+        canvas.lung.zero_()
+        canvas.infection.zero_()
+
+
 class RandGasBatch(RandPaintBatch):
     """Paint pockets of gas into slices with little lung, as bowel that must stay out of it."""
 
