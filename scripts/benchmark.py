@@ -2,7 +2,7 @@
 
 python scripts/benchmark.py DATA STOCK_CONFIG [--only PART ...] [--repeats N]
 
-The part `ct` needs `pip install lungmask`, for its network's class alone.
+The part `lungmask` needs `pip install lungmask`, for its network's class alone.
 """
 
 import argparse
@@ -18,6 +18,7 @@ PARTS = {
     part.__name__: part
     for part in (
         races.ct,
+        races.lungmask,
         races.growth,
         races.xrays,
         races.networks,

@@ -9,6 +9,7 @@ two validation patients cannot decide, so it replaces nothing without --ship. Ju
 
 import argparse
 import logging
+import shutil
 from pathlib import Path
 
 from label_ct import write_datalist
@@ -36,6 +37,9 @@ STAGES = {
 }
 """The settings of each stage. A stage starts from the weights of the one before."""
 
+AVERAGED = {("ct", "msdcanet")}
+"""These ship the mean of their last two stages' weights."""
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -55,6 +59,12 @@ def main() -> None:
         settings = ["val_interval=50", *stage.split(), *start]
         bundle = train(sources, run / f"stage-{number}", task=task, network=network, settings=settings)
         start = ["finetune=true", f"weights={bundle.resolve() / 'models/model.pt'}"]
+
+    if (task, network) in AVERAGED:
+        earlier, last = (read_weights(run / f"stage-{n}/bundle/models/model.pt") for n in (number - 1, number))
+        bundle = shutil.copytree(bundle, run / "averaged", dirs_exist_ok=True)
+        mean = {name: (earlier[name] + own) / 2 if own.is_floating_point() else own for name, own in last.items()}
+        save_tensors(bundle / "models/model.pt", mean)
 
     shipped = Path(resolve(Bundle.choose(task, network).open("inference.json"), "weights"))
     region = "infection" if task in ("ct", "cxr") else "lesion"

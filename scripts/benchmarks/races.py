@@ -28,14 +28,14 @@ VARIANTS = {
 
 
 def ct(inputs: Inputs, repeats: int) -> Iterator[Row]:
-    """Whole processes against the stock bundle, and against a pass of lungmask's network alone."""
+    """Whole processes against the stock bundle."""
     scans, commands = inputs.copies(COHORT), {}
     for count in (1, COHORT):
         data = [{"image": str(scan)} for scan in scans[:count]]
         commands["stock", count] = monai_bundle([inputs.stock], "--evaluator#val_data_loader#dataset#data", data)
         commands |= {(name, count): lesionseg("predict", *scans[:count], *own) for name, own in VARIANTS.items()}
     first = {name: run(command).seconds for (name, count), command in commands.items() if count == 1}
-    usage, lungmask = race(commands, repeats), _apart(peers.lungmask_seconds, SLICES)
+    usage = race(commands, repeats)
     further = {name: (usage[name, COHORT].seconds - usage[name, 1].seconds) / (COHORT - 1) for name in first}
     for name in first:
         yield {
@@ -43,9 +43,15 @@ def ct(inputs: Inputs, repeats: int) -> Iterator[Row]:
             "First run": f"{first[name]:.1f} s",
             "One scan": against(usage[name, 1].seconds, usage["stock", 1].seconds),
             "Each further scan": against(further[name], further["stock"]),
-            f"Against lungmask's {lungmask:.0f} s": f"{lungmask / usage[name, 1].seconds:.1f}x",
             f"Peak GiB, 1 and {COHORT} scans": f"{usage[name, 1].peak_gib:.2f} and {usage[name, COHORT].peak_gib:.2f}",
         }
+
+
+def lungmask(inputs: Inputs, repeats: int) -> Iterator[Row]:
+    """The whole job against a pass of lungmask's network alone."""
+    run(command := lesionseg("predict", inputs.scan(), "--device", "cpu"))
+    own, peer = race({"own": command}, repeats)["own"].seconds, _apart(peers.lungmask_seconds, SLICES)
+    yield {"lungmask's network": f"{peer:.0f} s", "lesionseg": against(own, peer)}
 
 
 def growth(inputs: Inputs, repeats: int) -> Iterator[Row]:

@@ -56,13 +56,14 @@ def _midline(hu: np.ndarray, lung: np.ndarray) -> tuple[float, float]:
     low, middle, high = np.searchsorted(mass, mass[-1] * np.array([0.005, 0.5, 0.995]))
     profile = np.count_nonzero(lung[sample], axis=(0, 1))
     if profile[middle] > profile.max() / 2:  # The middle of the picture is that of one lung, not of the body.
-        middle = _inner_edge(lung[sample] > 0, profile)
+        middle = _inner_edge(hu[sample], lung[sample] > 0, profile)
     return float(middle), float(high - low + 1)
 
 
-def _inner_edge(lung: np.ndarray, profile: np.ndarray) -> int:
+def _inner_edge(hu: np.ndarray, lung: np.ndarray, profile: np.ndarray) -> int:
     """The column at which a single lung ends towards the mediastinum. That is its hollow side."""
     hollow = np.logical_or.accumulate(lung, axis=1) & np.logical_or.accumulate(lung[:, ::-1], axis=1)[:, ::-1] & ~lung
+    hollow &= hu > TISSUE_HU  # A bulla or free air in the mask is no hilum.
     columns, peak = np.arange(len(profile)), profile.argmax()
     is_right = np.average(columns, weights=hollow.sum(axis=(0, 1)) + 1e-9) > np.average(columns, weights=profile)
     inward = columns[peak:] if is_right else columns[peak::-1]
