@@ -76,7 +76,7 @@ def test_a_run_records_itself(trained):
 def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch):
     options = {"epochs": 3, "settings": settings(), "device": "cpu"}
     reads = []
-    monkeypatch.setattr(readers, "read_nifti", lambda file: reads.append(file) or nifti.read_nifti(file))
+    monkeypatch.setattr(readers, "read_nifti", lambda file, **how: reads.append(file) or nifti.read_nifti(file, **how))
     straight = weights(train(dataset, tmp_path / "straight", **options))
     assert len(reads) == len(set(reads)) == 9  # Each file is decoded once.
 
