@@ -18,6 +18,7 @@ from monai_lesionseg.workflows.configs import ROOT, Bundle, Config, needed_by, r
 from monai_lesionseg.workflows.segmenter import Model
 
 _MARK = "generated_by"
+_WITHOUT_MODEL = ("evaluate.json", "multi_gpu_train.json")  # These configs are the same in every bundle.
 
 
 def is_generated(folder: Path) -> bool:
@@ -47,7 +48,7 @@ def bundle_configs(training: Mapping[str, Any]) -> dict[str, Config]:
         "inference.json": inference,
         "train.json": root.config("train.json") | needed_by(training, ["model", "augmentation", "crop_size", "loss"]),
         "metadata.json": metadata_of(inference, root.config("metadata.json")) | {_MARK: "lesionseg"},
-        **{name: root.config(name) for name in ("evaluate.json", "multi_gpu_train.json")},
+        **{name: root.config(name) for name in _WITHOUT_MODEL},
     }
 
 
@@ -79,10 +80,13 @@ def upgrade_bundle(folder: Path) -> str:
         return f"{folder}: it is up to date."
     if not originals.exists():
         shutil.copytree(folder / "configs", originals)
-    configs = bundle_configs(bundle.config("train.json")) | {"train.json": bundle.config("train.json")}
-    configs["metadata.json"] = metadata_of(inference, bundle.config("metadata.json"))
-    del configs["inference.json"]
-    for name, config in (configs | {"inference.json": inference}).items():  # This one is last, since it marks the end.
+    configs = {
+        **{name: Bundle(ROOT).config(name) for name in _WITHOUT_MODEL},
+        "train.json": bundle.config("train.json"),
+        "metadata.json": metadata_of(inference, bundle.config("metadata.json")),
+        "inference.json": inference,  # This one is last, since it marks the end.
+    }
+    for name, config in configs.items():
         write_json(folder / "configs" / name, config)
     return f"{folder}: its configs are upgraded. The earlier ones are in {originals}."
 
