@@ -68,8 +68,8 @@ def test_a_run_records_itself(trained):
         events = EventAccumulator(str(file)).Reload()
         for tag, values in (("train_loss", losses), ("val_lung_dice", dices)):
             values += [event.value for event in events.Scalars(tag)] if tag in events.Tags()["scalars"] else []
-    assert len(losses) == 180
-    assert np.mean(losses[-10:]) < np.mean(losses[:10]) / 2
+    assert len(losses) == 60
+    assert np.mean(losses[-3:]) < np.mean(losses[:3]) / 2
     assert dices[-1] == pytest.approx(facts["metrics"]["val_lung_dice"])
 
 
@@ -82,14 +82,16 @@ def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch
 
     save = TrainingRun._keep_checkpoint
 
-    def die_in_the_second_epoch(self, trainer):
+    def die_in_the_second_epoch(self, trainer, saved):
         if trainer.state.epoch == 2:
             raise KeyboardInterrupt
-        save(self, trainer)
+        save(self, trainer, saved)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("monai_lesionseg.workflows.training_run.CHECKPOINT_SECONDS", 0)
         patch.setattr(TrainingRun, "_keep_checkpoint", die_in_the_second_epoch)
         train(dataset, tmp_path / "killed", **options)
+    assert torch.load(tmp_path / "killed/checkpoint.pt", weights_only=True)["epoch"] == 1
     for _ in range(2):  # The second finds nothing left to do.
         torch.testing.assert_close(weights(train(dataset, tmp_path / "killed", **options)), straight, atol=0, rtol=0)
 

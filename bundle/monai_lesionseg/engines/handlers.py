@@ -1,9 +1,10 @@
 """Handlers for MONAI's trainer and evaluator."""
 
 import logging
+import math
 import re
+import time
 from collections.abc import Callable, Mapping
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,11 @@ class LearningRateSchedule:
 
 
 class Progress:
-    """A bar over the whole run on a terminal, and a log line an epoch."""
+    """A bar over the whole run on a terminal, and a log line an epoch with its mean loss and the time left.
+
+    Reading a loss makes the host wait for a GPU, so the losses stay on their device until the epoch ends. Their mean
+    goes into ``state.metrics`` as ``train_loss``, where MONAI's handlers look.
+    """
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._start)
@@ -52,20 +57,24 @@ class Progress:
         engine.add_event_handler(Events.COMPLETED, lambda: self.bar.close())
 
     def _start(self, engine: Engine) -> None:
-        self.losses: list[float] = []
+        self.loss_sum: torch.Tensor | float = 0.0
+        self.start_time, self.start_epoch = time.monotonic(), engine.state.epoch
         self.bar = tqdm(total=_total_steps(engine), initial=engine.state.iteration, unit="step", disable=None)
 
     def _step(self, engine: Engine) -> None:
-        loss = engine.state.output["loss"].detach()  # type: ignore[index]
-        if not loss.isfinite():
-            raise InputError(f"The loss is {loss.item()} at step {engine.state.iteration}. Lower --learning_rate.")
-        self.losses.append(loss.item())
+        self.loss_sum = self.loss_sum + engine.state.output["loss"].detach()  # type: ignore[index]
         self.bar.update()
 
-    def _report(self, engine: Engine) -> None:
+    def _report(self, engine: Any) -> None:
+        state = engine.state
+        loss, self.loss_sum = float(self.loss_sum) / state.epoch_length, 0.0
+        if not math.isfinite(loss):
+            raise InputError(f"The loss is {loss} in epoch {state.epoch}. Lower the learning_rate.")
+        state.metrics["train_loss"] = loss
+        seconds_an_epoch = (time.monotonic() - self.start_time) / (state.epoch - self.start_epoch)
+        left = tqdm.format_interval(seconds_an_epoch * (state.max_epochs - state.epoch))
         with self.bar.external_write_mode():
-            logger.info("Epoch %d of %d: loss %.4f", engine.state.epoch, engine.state.max_epochs, fmean(self.losses))
-        self.losses.clear()
+            logger.info("Epoch %d of %d: loss %.4f, time left %s", state.epoch, state.max_epochs, loss, left)
 
 
 class ScoreCases:

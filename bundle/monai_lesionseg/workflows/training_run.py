@@ -16,7 +16,7 @@ import torch
 from ignite.engine import Events
 from monai.bundle import ConfigParser
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
-from monai.handlers import CheckpointLoader, CheckpointSaver
+from monai.handlers import CheckpointLoader
 from monai.networks import copy_model_state
 from monai.transforms import RandomizableTrait
 from torch import distributed, nn
@@ -33,6 +33,7 @@ from monai_lesionseg.workflows.migration import migrate_record
 logger = logging.getLogger(__name__)
 
 RECORD_VERSION, CHECKPOINT_VERSION = 2, 1
+CHECKPOINT_SECONDS = 30
 ORIGINAL_WEIGHTS = "model_original.pt"
 """Longer than ``model.pt``, because MONAI Label serves the weights with the shortest name."""
 
@@ -104,12 +105,10 @@ class TrainingRun:
             self._start_from(self.initial_weights, network)
         if distributed.is_initialized():
             distributed.barrier()  # Every process has now seen the folder as it was.
-        saved["schema_version"] = SimpleNamespace(state_dict=lambda: CHECKPOINT_VERSION)
-        # Every process needs the saver, which waits for the others, though only the first one writes.
-        CheckpointSaver(str(self.folder), saved, file_prefix="partial", save_interval=1).attach(trainer)
         if self.is_writer:
             write_json(self.folder / "run.json", self.record)
-            trainer.add_event_handler(Events.EPOCH_COMPLETED, self._keep_checkpoint)
+            self._saved_at = time.monotonic()
+            trainer.add_event_handler(Events.EPOCH_COMPLETED, self._keep_checkpoint, trainer, saved)
         if state.epoch < state.max_epochs:
             trainer.data_loader.steps = range(state.iteration, state.max_epochs * state.epoch_length)  # type: ignore[union-attr]
             trainer.run()
@@ -120,9 +119,12 @@ class TrainingRun:
         if self.is_writer:
             self._finish(network, evaluator, state.epoch)
 
-    def _keep_checkpoint(self, trainer: SupervisedTrainer) -> None:
-        """MONAI's saver does not write atomically, so its file takes the place of the last only once it is whole."""
-        (self.folder / f"partial_checkpoint_epoch={trainer.state.epoch}.pt").replace(self.checkpoint)
+    def _keep_checkpoint(self, trainer: SupervisedTrainer, saved: Mapping[str, Any]) -> None:
+        """MONAI's saver neither writes atomically nor goes by the clock, and an epoch can be shorter than a save."""
+        if trainer.state.epoch == trainer.state.max_epochs or time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
+            states = {name: part.state_dict() for name, part in saved.items()}
+            save_tensors(self.checkpoint, states | {"schema_version": CHECKPOINT_VERSION})
+            self._saved_at = time.monotonic()
 
     def _check_folder(self) -> None:
         """Refuse a folder that holds another run, or files that would be overwritten, before any data is decoded."""
