@@ -1,5 +1,7 @@
 """Each painter changes the image and the labels together, in the way that its disease does."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -22,7 +24,7 @@ def batch():
 
 def painted(name, batch, **options):
     """HU, lung and infection of the middle slices, each as a pair of before and after."""
-    pair = batch, getattr(transforms, f"Rand{name}Batch")(1, **options).set_random_state(0)(batch)
+    pair = batch, getattr(transforms, f"Rand{name}Batch")(1, **options).set_random_state(0)(deepcopy(batch))
     assert pair[1]["image"].isfinite().all()
     assert (pair[1]["label"][:, 1] <= pair[1]["label"][:, 0]).all()
     hu = [own["image"][:, 1] * 1500 - 1250 for own in pair]
@@ -64,8 +66,8 @@ def test_even_tissue_takes_the_place_of_the_lungs(batch):
     assert hu[1][lung[0]].quantile(0.01) > -50
 
 
-def test_a_small_field_of_view_takes_the_labels_with_it(batch):
-    hu, lung, _ = painted("FieldOfView", batch)
+def test_a_small_field_of_view_takes_the_labels_with_it():
+    hu, lung, _ = painted("FieldOfView", batch_of(chest_phantom((28, 224, 320))))  # The field is sized for this grid.
     lost = lung[0] & ~lung[1]
     assert lost.any()
     assert hu[1][lost].median() <= -999

@@ -1,5 +1,4 @@
 import json
-import multiprocessing
 
 import numpy as np
 import pytest
@@ -8,10 +7,9 @@ from monai.bundle import ConfigParser
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from builders import ROOT, TINY, flags, load, run, settings, write_pictures
+from builders import ROOT, TINY, flags, load, run, settings
 from monai_lesionseg import InputError, evaluate, predict
 from monai_lesionseg.cli import main
-from monai_lesionseg.datasets.picture_phantoms import skin_phantom
 from monai_lesionseg.io import nifti, readers
 from monai_lesionseg.workflows.overrides import override
 from monai_lesionseg.workflows.training import train
@@ -99,19 +97,6 @@ def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch
         train(dataset, tmp_path / "killed", epochs=3, settings=[*settings(), "seed=1"])
     other = weights(train(dataset, tmp_path / "other", epochs=3, settings=[*settings(), "seed=1"]))
     assert not torch.equal(other["head.0.weight"], straight["head.0.weight"])
-
-
-def test_workers_that_are_not_forked_train_on_500_cases_to_the_same_weights(tmp_path):
-    assert multiprocessing.get_start_method() != "fork"
-    data = write_pictures(tmp_path / "data", [skin_phantom((32, 32), seed) for seed in range(500)])
-    (data / "splits.csv").write_text("image,split\n" + "".join(f"images/{n}.png,train\n" for n in range(500)))
-    small = ["grid_size=[32,32]", "roi_size=[32,32]", "crop_size=[32,32]", "batch_size=100"]
-    alone, helped = (
-        weights(train(data, tmp_path / str(n), task="skin", device="cpu", epochs=1, settings=[*small, f"workers={n}"]))
-        for n in (0, 2)
-    )
-    assert len(record(tmp_path / "2")["train"]) == 500
-    torch.testing.assert_close(helped, alone, atol=0, rtol=0)
 
 
 def test_a_folder_called_bundle_is_not_overwritten(dataset, tmp_path):

@@ -103,7 +103,7 @@ def plain_training_steps(network: torch.nn.Module, batches: SliceBatches) -> Ite
             transforms.RandAdjustContrastd("image", 1, (0.8, 1.2)),
         ]
     )
-    slices = [{key: batches.volumes[n][key][:, z].float() for key in both} for n, z in batches.slices]
+    slices = [{key: own.fetch[key](own.z).float() for key in both} for own in batches.slices]
     loader = DataLoader(Dataset(slices, augmentation), batch_size=batches.batch_size, shuffle=True, drop_last=True)
     loss, optimizer = DiceCELoss(sigmoid=True), torch.optim.AdamW(network.parameters())
     while True:

@@ -1,4 +1,4 @@
-"""Processes that ``torchrun`` started."""
+"""The device of a process, and processes that ``torchrun`` started."""
 
 import atexit
 import datetime
@@ -10,22 +10,35 @@ import torch
 from torch import distributed
 
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.weights import require_device
 
 
 def is_torchrun() -> bool:
     return {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ)
 
 
-def join_processes() -> str:
-    """Join the other processes, and give this one's device: its own GPU if there are any."""
-    device = f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu"
-    if device != "cpu":
-        torch.cuda.set_device(device)
+def own_device(device: str | torch.device) -> torch.device:
+    """The device that this process is to use. Under ``torchrun``, ``"cuda"`` is a GPU of its own."""
+    own = require_device(device)
+    if own == torch.device("cuda") and is_torchrun():
+        torch.cuda.set_device(own := torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()))
+    return own
+
+
+def device_has_bf16(device: str | torch.device) -> bool:
+    """Whether torch computes in bfloat16 there without emulating it."""
+    if require_device(device).type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name)
+
+
+def join_processes(device: str = "cpu") -> None:
+    """Join the other processes, to exchange tensors that lie on ``device``."""
+    backend = "nccl" if own_device(device).type == "cuda" else "gloo"
     if not distributed.is_initialized():
         # The others wait while the first process decodes and scores the validation cases.
-        distributed.init_process_group("gloo" if device == "cpu" else "nccl", timeout=datetime.timedelta(hours=6))
+        distributed.init_process_group(backend, timeout=datetime.timedelta(hours=6))
         atexit.register(_leave_processes)
-    return device
 
 
 def _leave_processes() -> None:

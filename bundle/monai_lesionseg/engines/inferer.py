@@ -17,13 +17,15 @@ _COMPILING = threading.Lock()  # torch.export cannot run in two threads at once.
 
 
 class TrainingInferer(Inferer):
-    """Run the network on a batch, with ``bf16`` in mixed precision on the CPU. MONAI's ``amp`` covers only CUDA."""
+    """Run the network on a batch, with ``bf16`` in bfloat16. MONAI's ``amp`` is float16, and covers only CUDA."""
 
     def __init__(self, *, bf16: bool) -> None:
         self.bf16 = bf16
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
+        if not self.bf16:
+            return network(inputs)
+        with torch.autocast(inputs.device.type, torch.bfloat16):
             return network(inputs)
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 
@@ -39,28 +38,32 @@ class ConvMuon(torch.optim.AdamW):
         for param in params:
             (kernels if param.ndim == 4 and min(param.shape[:2]) > 1 else others).append(param)
         groups = [{"params": kernels, "weight_decay": weight_decay}, {"params": others, "weight_decay": 0.0}]
-        # On a GPU, a fused optimiser would have to unscale the gradients of mixed precision itself.
-        super().__init__(groups, lr=lr, fused=all(param.is_cpu for param in kernels + others))
+        super().__init__(groups, lr=lr, fused=True)
+        # In float16, the gradient scaler must unscale and check the gradients. It would leave that to a fused step.
+        self._step_supports_amp_scaling = False
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         group, by_shape = self.param_groups[0], defaultdict(list)
-        for kernel in group["params"]:
-            if kernel.grad is not None:
-                by_shape[kernel.shape].append(kernel)
-        for kernels in by_shape.values():
-            updates = orthogonalize(torch.stack([self._direction(kernel) for kernel in kernels]))
+        if kernels := [kernel for kernel in group["params"] if kernel.grad is not None]:
+            # The `_foreach` operations take one launch on a GPU for all kernels together.
+            directions, momenta = [kernel.grad for kernel in kernels], [self._momentum(kernel) for kernel in kernels]
+            torch._foreach_lerp_(momenta, directions, 0.1)
+            torch._foreach_lerp_(directions, momenta, 0.9)  # Nesterov's look ahead.
+            torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
+        for kernel in kernels:
+            by_shape[kernel.shape].append(kernel)
+        for alike in by_shape.values():
+            gradients = torch.stack([kernel.grad.permute(_CHANNELS_LAST) for kernel in alike])
+            updates = orthogonalize(gradients.flatten(2).to(self.dtype))
             rate = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
-            for kernel, update in zip(kernels, updates.float(), strict=True):
-                own = kernel.permute(_CHANNELS_LAST).mul_(1 - group["lr"] * group["weight_decay"])
-                own.sub_(update.reshape(own.shape), alpha=rate)
-                kernel.grad = None  # AdamW then skips it.
+            own = [kernel.permute(_CHANNELS_LAST) for kernel in alike]
+            torch._foreach_sub_(own, gradients.copy_(updates.reshape(gradients.shape)).unbind(), alpha=rate)
+        for kernel in kernels:
+            kernel.grad = None  # AdamW then skips it.
         super().step()
 
-    def _direction(self, kernel: Any) -> torch.Tensor:
-        """The gradient with Nesterov's momentum, as a matrix."""
-        state = self.state[kernel]
-        if not state:  # AdamW wants a `step` in every state that it loads.
+    def _momentum(self, kernel: torch.Tensor) -> torch.Tensor:
+        if not (state := self.state[kernel]):  # AdamW wants a `step` in every state that it loads.
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
-        direction = kernel.grad.lerp_(state["momentum"].lerp_(kernel.grad, 0.1), 0.9)
-        return direction.permute(_CHANNELS_LAST).flatten(1).to(self.dtype)
+        return state["momentum"]

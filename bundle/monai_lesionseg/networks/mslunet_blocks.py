@@ -55,8 +55,9 @@ class GlobalResponseNorm(nn.Module):
         self.beta = nn.Parameter(torch.zeros(1, channels, 1, 1))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        # The root mean square gives the L2 norm's ratios, and cannot overflow in half precision.
-        energy = ((x * x).permute(0, 2, 3, 1).mean(dim=(1, 2)) + 1e-12).sqrt()[:, :, None, None]
+        # The root mean square gives the L2 norm's ratios. The square of anything over 256 overflows in float16.
+        wide = x.float() if x.dtype == torch.float16 else x
+        energy = ((wide * wide).permute(0, 2, 3, 1).mean(dim=(1, 2)) + 1e-12).sqrt()[:, :, None, None]
         scale = 1 + self.gamma * energy / (energy.mean(dim=1, keepdim=True) + 1e-6)
         return x * scale.to(x.dtype) + self.beta.to(x.dtype)  # Under autocast, the parameters would widen x.
 

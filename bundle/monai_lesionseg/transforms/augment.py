@@ -1,7 +1,9 @@
 """Augment whole batches as tensors, which costs far less than a transform for each sample.
 
 In a batch, ``image`` is ``(samples, channels, rows, columns)`` from 0 to 1, and ``label`` has a channel for each
-region. A label is negative where the data set does not say.
+region. A label is negative where the data set does not say. A transform may change a batch's tensors in place.
+
+The work is done on the batch's device. Nothing here reads a value back from it, so a GPU never has to wait.
 """
 
 import math
@@ -12,9 +14,16 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
 from torch.nn import functional as F
 
-from monai_lesionseg.transforms.canvas import blur
-
 type Batch = dict[str, torch.Tensor]
+
+
+def blur(planes: torch.Tensor) -> torch.Tensor:
+    """The mean of each 3 x 3 neighbourhood of ``(samples, channels, rows, columns)``."""
+    padded = F.pad(planes, [1, 1, 1, 1], "replicate")
+    if not planes.is_cpu:  # Pooling is one pass on a GPU, but on a CPU it takes several times as long as sums do.
+        return F.avg_pool2d(padded, 3, 1)
+    rows = (padded[..., :-2, :] + padded[..., 1:-1, :]).add_(padded[..., 2:, :])
+    return (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:]).div_(9)
 
 
 class RandBatch(RandomizableTransform, MapTransform):
@@ -29,15 +38,23 @@ class RandBatch(RandomizableTransform, MapTransform):
         RandomizableTransform.__init__(self, prob)
         self.image, self.label = map(str, self.keys)
 
-    def uniform(self, batch_size: int, low: float, high: float) -> torch.Tensor:
-        return torch.from_numpy(self.R.uniform(low, high, (batch_size, 1, 1, 1))).float()
+    def uniform(self, like: torch.Tensor, low: float, high: float) -> torch.Tensor:
+        """A value for each sample of ``like``, in a shape that broadcasts against it."""
+        return like.new_empty(len(like), 1, 1, 1).uniform_(low, high, generator=self._generator(like))
 
-    def chosen(self, batch_size: int, prob: float) -> torch.Tensor:
-        return (self.uniform(batch_size, 0, 1) < prob).float()
+    def normal(self, like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+        return like.new_empty(shape).normal_(generator=self._generator(like))
 
-    def few(self, batch_size: int, prob: float) -> list[int]:
+    def chosen(self, like: torch.Tensor, prob: float) -> torch.Tensor:
+        """1 for the chosen samples, and 0 for the others."""
+        return (self.uniform(like, 0, 1) < prob).float()
+
+    def few(self, like: torch.Tensor, prob: float) -> torch.Tensor:
         """The indices of the chosen samples, for work that is too costly to do on all."""
-        return self.chosen(batch_size, prob).flatten().nonzero()[:, 0].tolist()
+        return self.uniform(like, 0, 1).flatten().argsort()[: self.R.binomial(len(like), prob)]
+
+    def _generator(self, like: torch.Tensor) -> torch.Generator | None:
+        return None if like.is_meta else torch.Generator(like.device).manual_seed(self.R.randint(2**31))
 
 
 class RandWarpBatch(RandBatch):
@@ -74,20 +91,20 @@ class RandWarpBatch(RandBatch):
         image, label = batch[self.image], batch[self.label]
         n, channels, height, width = image.shape
         rows, columns = batch["size"].tolist()
-        angle = self.uniform(n, -1, 1) * math.radians(self.degrees)
-        zoom, stretch = self.zoom ** self.uniform(n, -1, 1), self.stretch ** self.uniform(n, -1, 1)
-        knots = torch.from_numpy(self.R.standard_normal((n, 2, rows // 40 + 2, columns // 40 + 2))).float()
+        angle = self.uniform(image, -1, 1) * math.radians(self.degrees)
+        zoom, stretch = self.zoom ** self.uniform(image, -1, 1), self.stretch ** self.uniform(image, -1, 1)
+        knots = self.normal(image, (n, 2, rows // 40 + 2, columns // 40 + 2))
         bend = self.bend * (1.4 * F.interpolate(knots, (rows, columns), mode="bilinear"))
-        y = torch.arange(rows).view(-1, 1) - (rows - 1) / 2 + bend[:, :1]
-        x = torch.arange(columns) - (columns - 1) / 2 + bend[:, 1:]
-        y = y * zoom * stretch * (1 - 2 * self.chosen(n, self.flip_probs[0]))
-        x = x * zoom / stretch * (1 - 2 * self.chosen(n, self.flip_probs[1]))
+        y = torch.arange(rows, device=image.device).view(-1, 1) - (rows - 1) / 2 + bend[:, :1]
+        x = torch.arange(columns, device=image.device) - (columns - 1) / 2 + bend[:, 1:]
+        y = y * zoom * stretch * (1 - 2 * self.chosen(image, self.flip_probs[0]))
+        x = x * zoom / stretch * (1 - 2 * self.chosen(image, self.flip_probs[1]))
         if self.prob:
-            close_up = self.chosen(n, self.prob)
-            y, x = y * (1 - close_up * self.uniform(n, 0, 0.35)), x * (1 - close_up * self.uniform(n, 0.2, 0.5))
+            close_up = self.chosen(image, self.prob)
+            y, x = y * (1 - close_up * self.uniform(image, 0, 0.35)), x * (1 - close_up * self.uniform(image, 0.2, 0.5))
         # The window wanders over the middle of the slice, where the organs are.
-        shift_y = self.uniform(n, -1, 1) * (0.4 * max(0, height - rows) + self.shift)
-        shift_x = self.uniform(n, -1, 1) * (0.4 * max(0, width - columns) + self.shift)
+        shift_y = self.uniform(image, -1, 1) * (0.4 * max(0, height - rows) + self.shift)
+        shift_x = self.uniform(image, -1, 1) * (0.4 * max(0, width - columns) + self.shift)
         source_x = (x * angle.cos() - y * angle.sin() + shift_x) * 2 / width
         source_y = (x * angle.sin() + y * angle.cos() + shift_y) * 2 / height
         grid = torch.cat([source_x, source_y], dim=1).permute(0, 2, 3, 1)
@@ -99,28 +116,32 @@ class RandContextBatch(RandBatch):
     """Swap the slices below and above, and with ``prob`` put the slice itself in their place, as a lone slice has."""
 
     def __call__(self, batch: Batch) -> Batch:
-        image = batch[self.image].clone()
-        swapped, lone = self.few(len(image), 0.5), self.few(len(image), self.prob)
+        image = batch[self.image]
+        swapped, lone = self.few(image, 0.5), self.few(image, self.prob)
         image[swapped] = image[swapped].flip(1)
         image[lone] = image[lone, image.shape[1] // 2][:, None]
-        return batch | {self.image: image}
+        return batch
 
 
 class RandLesionFreeBatch(RandBatch):
     """Replace a picture by a magnified corner or edge that holds no lesion, for data sets that have one in each."""
 
     def __call__(self, batch: Batch) -> Batch:
-        image, label = batch[self.image].clone(), batch[self.label].clone()
-        size = image.shape[2:]
-        for index in self.few(len(image), self.prob):
-            for share in (0.7, 0.6, 0.5, 0.5, 0.4, 0.4, 0.3, 0.3, 0.25, 0.2):
-                starts = [round(self.R.choice(3) / 2 * (1 - share) * n) for n in size]
-                rows, columns = (slice(start, start + round(share * n)) for start, n in zip(starts, size, strict=True))
-                if label[index, :, rows, columns].max() == 0:
-                    image[index] = F.interpolate(image[index, None, :, rows, columns], size, mode="bicubic")[0]
-                    label[index] = 0
-                    break
-        return batch | {self.image: image, self.label: label}
+        if not len(few := self.few(batch[self.image], self.prob)):
+            return batch
+        image, label = batch[self.image][few], batch[self.label][few]
+        y, x = (torch.linspace(-1, 1, n, device=image.device) for n in image.shape[2:])
+        box = torch.zeros(len(few), 3, 1, 1, device=image.device)  # Its share of each side, and its centre's y and x.
+        for share in (0.2, 0.25, 0.3, 0.3, 0.4, 0.4, 0.5, 0.5, 0.6, 0.7):  # The largest that is free wins.
+            down, across = (self.uniform(image, -1.5, 1.5).round() * (1 - share) for _ in range(2))
+            within = ((y[:, None] - down).abs() <= share) & ((x - across).abs() <= share)
+            is_free = (label.abs() * within).amax(dim=(1, 2, 3), keepdim=True) == 0
+            box = torch.where(is_free, torch.cat([torch.full_like(down, share), down, across], dim=1), box)
+        size, down, across = box.unbind(dim=1)
+        grid = torch.stack(torch.broadcast_tensors(x * size + across, y[:, None] * size + down), dim=-1)
+        magnified, found = F.grid_sample(image, grid, "bicubic", "border", align_corners=True), box[:, :1] > 0
+        batch[self.image][few], batch[self.label][few] = torch.where(found, magnified, image), label * ~found
+        return batch
 
 
 class RandColourBatch(RandBatch):
@@ -139,9 +160,9 @@ class RandColourBatch(RandBatch):
 
     def __call__(self, batch: Batch) -> Batch:
         image = batch[self.image]
-        n, channels = image.shape[:2]
-        image = image.mean(dim=1, keepdim=True).lerp(image, self.saturation ** self.uniform(n, -1, 1))
-        return batch | {self.image: image * self.balance ** self.uniform(n * channels, -1, 1).view(n, channels, 1, 1)}
+        image = image.mean(dim=1, keepdim=True).lerp(image, self.saturation ** self.uniform(image, -1, 1))
+        gains = self.balance ** torch.cat([self.uniform(image, -1, 1) for _ in range(image.shape[1])], dim=1)
+        return batch | {self.image: image * gains}
 
 
 class RandContrastBatch(RandBatch):
@@ -166,11 +187,11 @@ class RandContrastBatch(RandBatch):
         self.gain, self.shift, self.gamma, self.noise = gain, shift, gamma, noise
 
     def __call__(self, batch: Batch) -> Batch:
-        image = batch[self.image].clone()
-        n, noisy = len(image), self.few(len(image), 0.4)
-        generator = torch.Generator().manual_seed(self.R.randint(2**31))
-        grain = torch.randn((len(noisy), *image.shape[1:]), generator=generator)
-        image[noisy] += grain * self.uniform(len(noisy), 0, self.noise)
-        image.lerp_(blur(image), self.uniform(n, -1.5, 0.7))
-        image.sub_(0.4).mul_(self.gain ** self.uniform(n, -1, 1)).add_(0.4 + self.uniform(n, -self.shift, self.shift))
-        return batch | {self.image: image.clamp_(0, 1).pow_(self.gamma ** self.uniform(n, -1, 1))}
+        image = batch[self.image]
+        if self.noise:
+            noisy = image[few := self.few(image, 0.4)]
+            image[few] = noisy.addcmul_(self.normal(noisy, noisy.shape), self.uniform(noisy, 0, self.noise))
+        gain, gamma = self.gain ** self.uniform(image, -1, 1), self.gamma ** self.uniform(image, -1, 1)
+        image.lerp_(blur(image), self.uniform(image, -1.5, 0.7))
+        image.mul_(gain).add_(0.4 * (1 - gain) + self.uniform(image, -self.shift, self.shift)).clamp_(0, 1).pow_(gamma)
+        return batch

@@ -1,79 +1,92 @@
-"""One CT slice of a training batch, with the brushes that paint disease into it."""
+"""A few CT slices of a training batch, with the brushes that paint disease into them."""
 
 import math
 from functools import cache, cached_property
 
-import cc3d
-import numpy as np
 import torch
-from torch.nn import functional as F
+
+from monai_lesionseg.transforms.augment import RandBatch, blur
 
 AIR_HU, MUSCLE_HU = -1000, 55
 
+type Amount = torch.Tensor | float
+"""One value for all slices, or one for each."""
 
-def blur(planes: torch.Tensor) -> torch.Tensor:
-    """The mean of each 3 x 3 neighbourhood of ``(..., rows, columns)``. Pooling takes several times as long."""
-    padded = F.pad(planes, [1, 1, 1, 1], "replicate")
-    rows = (padded[..., :-2, :] + padded[..., 1:-1, :]).add_(padded[..., 2:, :])
-    return (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:]).div_(9)
+_PLANE = (1, 2, 3)
 
 
 def wide_blur(planes: torch.Tensor, cell: int) -> torch.Tensor:
-    """A blur of ``(channels, rows, columns)`` that reaches about twice ``cell`` pixels far."""
-    down, across = (_stretching(pixels // cell + 1, pixels) for pixels in planes.shape[1:])
-    return _enlarge(blur((down / down.sum(dim=0)).T @ planes @ (across / across.sum(dim=0))), *planes.shape[1:])
+    """A blur of ``(samples, channels, rows, columns)`` that reaches about twice ``cell`` pixels far."""
+    down, across = (_stretching(pixels // cell + 1, pixels, planes.device) for pixels in planes.shape[2:])
+    return _enlarge(blur((down / down.sum(dim=0)).T @ planes @ (across / across.sum(dim=0))), *planes.shape[2:])
 
 
 def _enlarge(planes: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
     """Bilinear interpolation as two matrix products, which is several times as fast as torch's own."""
-    return _stretching(planes.shape[1], rows) @ (planes @ _stretching(planes.shape[2], columns).T)
+    down, across = (_stretching(*pair, planes.device) for pair in zip(planes.shape[2:], (rows, columns), strict=True))
+    return down @ (planes @ across.T)
 
 
 @cache
-def _stretching(old: int, new: int) -> torch.Tensor:
-    return (1 - (torch.linspace(0, old - 1, new)[:, None] - torch.arange(old)).abs()).clamp(min=0)
+def _stretching(old: int, new: int, device: torch.device) -> torch.Tensor:
+    places = torch.linspace(0, old - 1, new, device=device)
+    return (1 - (places[:, None] - torch.arange(old, device=device)).abs()).clamp(min=0)
 
 
-@cache
-def _white_noise() -> torch.Tensor:
-    """Fields are cut from this at random places, since drawing each anew would take longer than painting."""
-    return torch.randn(1 << 22, generator=torch.Generator().manual_seed(0))
+def _sample_of(planes: torch.Tensor) -> torch.Tensor:
+    """Every ninth pixel of each slice, which is enough for a median or a share."""
+    return planes[..., ::3, ::3].flatten(1)
+
+
+def _median(values: torch.Tensor, where: torch.Tensor, otherwise: float) -> torch.Tensor:
+    values, where = _sample_of(values), _sample_of(where)
+    median = values.masked_fill(~where, math.nan).nanmedian(dim=1).values
+    return median.masked_fill(where.sum(dim=1) < 20, otherwise).view(-1, 1, 1, 1)
 
 
 class Canvas:
-    """A slice with its neighbours, and its labels. Distances are in pixels, which measure about a millimetre.
+    """Slices with their neighbours, and their labels. Distances are in pixels, which measure about a millimetre.
+
+    The slices get the same kind of paint, each with shapes and strengths of its own.
 
     Attributes:
-        hu: ``(channels, rows, columns)``, with the slice itself in the middle channel.
-        lung: ``(1, rows, columns)`` from 0 to 1, and negative where it is not known. So is ``infection``.
+        hu: ``(slices, channels, rows, columns)``, with the slice itself in the middle channel.
+        lung: ``(slices, 1, rows, columns)`` from 0 to 1, and negative where it is not known. So is ``infection``.
     """
 
-    def __init__(self, hu: torch.Tensor, label: torch.Tensor, random: np.random.RandomState) -> None:
-        self.hu, self.random, self.middle = hu, random, slice(len(hu) // 2, len(hu) // 2 + 1)
-        self.lung, self.infection = label[:1], label[1:2]
+    def __init__(self, hu: torch.Tensor, label: torch.Tensor, random: RandBatch) -> None:
+        self.hu, self.random = hu, random
+        self.lung, self.infection = label[:, :1], label[:, 1:2]
         self.inside = self.lung > 0.5
-        self.is_lone = torch.equal(hu[0], hu[-1])
-        self.y, self.x = torch.arange(1.0 * hu.shape[1]).view(1, -1, 1), torch.arange(1.0 * hu.shape[2]).view(1, 1, -1)
+        self.is_lone = (_sample_of(hu[:, 0]) == _sample_of(hu[:, -1])).all(dim=1).view(-1, 1, 1, 1)
+        y, self.x = (torch.arange(1.0 * pixels, device=hu.device) for pixels in hu.shape[2:])
+        self.y = y[:, None]
 
-    def between(self, low: float, high: float) -> float:
-        return float(self.random.uniform(low, high))
+    def middle(self, planes: torch.Tensor) -> torch.Tensor:
+        """The channel of the slice itself, as a view."""
+        return planes.expand_as(self.hu).narrow(1, self.hu.shape[1] // 2, 1)
+
+    def between(self, low: float, high: float) -> torch.Tensor:
+        """A random value for each slice."""
+        return self.random.uniform(self.hu, low, high)
+
+    def pick(self, low: float, high: float) -> float:
+        """One random value for all slices."""
+        return float(self.random.R.uniform(low, high))
 
     def sometimes(self, prob: float) -> bool:
-        return self.between(0, 1) < prob
+        return self.pick(0, 1) < prob
 
     @cached_property
-    def offset(self) -> float:
-        """How much too bright the slice is, judged by its muscle. Some public scans were saved in a shifted window."""
-        return float(np.clip(self._median(self.hu[self.middle] > -30, MUSCLE_HU) - MUSCLE_HU, 0, 90))
+    def offset(self) -> torch.Tensor:
+        """How much too bright a slice is, judged by its muscle. Some public scans were saved in a shifted window."""
+        own = self.middle(self.hu)
+        return (_median(own, own > -30, MUSCLE_HU) - MUSCLE_HU).clamp(0, 90)
 
     @cached_property
-    def healthy_hu(self) -> float:
+    def healthy_hu(self) -> torch.Tensor:
         """The density of the lung that is not infected."""
-        return min(self._median(self.inside & (self.infection < 0.5), -800), -600)
-
-    def _median(self, where: torch.Tensor, otherwise: float) -> float:
-        values = self.hu[self.middle, ::3, ::3].numpy()[where[:, ::3, ::3].numpy()]
-        return float(np.median(values)) if len(values) > 20 else otherwise
+        return _median(self.middle(self.hu), self.inside & (self.infection < 0.5), -800).clamp(max=-600)
 
     @cached_property
     def reach(self) -> torch.Tensor:
@@ -81,65 +94,72 @@ class Canvas:
         lung = self.lung.clamp(min=0)
         edge = (blur(blur(lung)) * self.between(2.5, 8)).clamp(max=1)
         # The neighbours have no labels. Their lung is what is dark, close by, and not an airway in the slice itself.
-        close = (wide_blur(lung, 6) > 0.03) & ((self.hu[self.middle] > -700) | (edge > 0))
+        close = (wide_blur(lung, 6) > 0.03) & ((self.middle(self.hu) > -700) | (edge > 0)) & ~self.is_lone
         reach = torch.maximum(edge, (3 * blur((close & (self.hu < -300)).float())).clamp(max=1))
-        reach[self.middle] = edge
-        return edge.expand_as(reach) if self.is_lone else reach
+        self.middle(reach).copy_(edge)
+        return reach
 
     def field(self, cell: float) -> torch.Tensor:
         """Smooth noise of about unit variance, with features ``cell`` pixels across. It drifts between slices."""
-        channels, rows, columns = self.hu.shape
-        shape = int(rows / cell) + 2, int(columns / cell) + 2
-        start = self.random.randint(len(_white_noise()) - 2 * math.prod(shape))
-        drift = (torch.arange(channels) - channels // 2) * (0 if self.is_lone else min(1.5, 5 / cell))
-        mixing = 1.4 * torch.stack([drift.cos(), drift.sin()], dim=1)
-        coarse = mixing @ _white_noise()[start : start + 2 * math.prod(shape)].view(2, -1)
-        return _enlarge(coarse.view(channels, *shape), rows, columns)
+        count, channels, rows, columns = self.hu.shape
+        first, second = self.random.normal(self.hu, (2, count, 1, int(rows / cell) + 2, int(columns / cell) + 2))
+        drift = (self.x[:channels, None, None] - channels // 2) * min(1.5, 5 / cell) * ~self.is_lone
+        return _enlarge((first * drift.cos()).addcmul_(second, drift.sin()).mul_(1.4), rows, columns)
 
     def ragged(self, cell: float) -> torch.Tensor:
         """The same with finer detail on top, so that its level lines are irregular."""
-        return self.field(cell) + self.between(0.1, 0.5) * self.field(max(2, cell / 3))
+        return self.field(cell).addcmul_(self.between(0.1, 0.5), self.field(max(2, cell / 3)))
 
     def grain(self) -> torch.Tensor:
         """Noise about as strong as that of the slice's own soft tissue, so that paint is not told by its smoothness."""
-        plane = self.hu[self.middle][0, ::4]
-        steps = (plane[:, 2:] - plane[:, :-2]).abs()[(plane[:, 1:-1] > -150) & (plane[:, 1:-1] < 200)]
-        strength = float(steps.median()) if len(steps) > 20 else 10
-        return self.field(self.between(1.2, 2.5)) * strength * self.between(0.3, 1.1)
+        own = self.middle(self.hu)
+        strength = _median((own[..., 2:] - own[..., :-2]).abs(), (own[..., 1:-1] - 25).abs() < 175, 10)
+        return self.field(self.pick(1.2, 2.5)) * (strength * self.between(0.3, 1.1))
+
+    def somewhere(self, part: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The row and the column of a random pixel of ``part``."""
+        passed = part.flatten(1).cumsum(dim=1)[..., None, None]
+        index = (passed < self.between(0, 1) * passed[:, -1:]).sum(dim=1, keepdim=True)
+        return index // len(self.x), index % len(self.x)
 
     def one_lung(self) -> torch.Tensor:
-        """One connected part of the lung, drawn by its size."""
-        parts = cc3d.connected_components(self.inside[0].numpy())
-        return torch.from_numpy(parts == self.random.choice(parts[parts > 0]))[None]
+        """The lung on one side of the emptiest column near the middle. A side is drawn by its size."""
+        _, x = self._from_centre(self.inside)
+        divide = (self.inside.sum(dim=2, keepdim=True) + 0.3 * x.abs()).argmin(dim=3, keepdim=True)
+        return self.inside & ((self.x < divide) == (self.somewhere(self.inside)[1] < divide))
 
     def around(self, part: torch.Tensor) -> torch.Tensor:
         """A weight that is 1 in a part of the lung and beside it, and 0 in the rest of the lung."""
-        return (wide_blur(part.float(), 4) > wide_blur((self.inside & ~part).float(), 4)).float()
+        return (wide_blur(part.float() - (self.inside & ~part).float(), 4) > 0).float()
 
-    def towards(self, degrees: float, part: torch.Tensor, curve: float) -> torch.Tensor:
+    def towards(self, degrees: torch.Tensor, part: torch.Tensor, curve: Amount) -> torch.Tensor:
         """The distance from the centre of ``part`` in a direction, where 0 degrees is the back.
 
         With a positive ``curve``, the level lines are hollow, like the surface of fluid between lung and wall.
         """
-        share = part.float() / part.count_nonzero()
-        y, x = self.y - (self.y * share).sum(), self.x - (self.x * share).sum()
-        sin, cos = math.sin(math.radians(degrees)), math.cos(math.radians(degrees))
+        (y, x), sin, cos = self._from_centre(part), degrees.deg2rad().sin(), degrees.deg2rad().cos()
         return y * cos + x * sin + curve * (x * cos - y * sin) ** 2
 
-    def top_share(self, score: torch.Tensor, part: torch.Tensor, share: float) -> torch.Tensor:
-        """``score`` less the level above which it covers ``share`` of ``part``."""
-        values = np.sort(score.expand_as(self.hu)[self.middle].numpy()[part.numpy()])
-        return score - float(values[int((1 - share) * (len(values) - 1))])
+    def _from_centre(self, part: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        share = part / part.sum(dim=_PLANE, keepdim=True).clamp(min=1)
+        y, x = (own - (own * share).sum(dim=_PLANE, keepdim=True) for own in (self.y, self.x))
+        return y, x
 
-    def blend(self, weight: torch.Tensor, hu: torch.Tensor | float) -> None:
+    def top_share(self, score: torch.Tensor, part: torch.Tensor, share: torch.Tensor) -> torch.Tensor:
+        """``score`` less the level above which it covers ``share`` of ``part``. A share over 1 covers far more."""
+        values, where = _sample_of(self.middle(score)), _sample_of(part)
+        ranked = values.masked_fill(~where, -999).sort(dim=1, descending=True).values
+        rank = (share.flatten(1) * where.sum(dim=1, keepdim=True)).long().clamp(max=ranked.shape[1] - 1)
+        return score - ranked.gather(1, rank)[..., None, None]
+
+    def blend(self, weight: torch.Tensor, hu: torch.Tensor) -> None:
         """Move the lung towards a density, by a weight from 0 to 1."""
-        self.hu.addcmul_(weight * self.reach, hu - self.hu)
+        self.hu.lerp_(hu, weight * self.reach)
 
     def mark_infected(self, region: torch.Tensor) -> None:
-        own = region.expand_as(self.hu)[self.middle] & (self.lung > 0)
-        self.infection.copy_(torch.where(own, self.lung, self.infection))
+        self.infection.copy_(torch.where(self.middle(region) & (self.lung > 0), self.lung, self.infection))
 
     def mark_as_no_lung(self, region: torch.Tensor) -> None:
-        own = region.expand_as(self.hu)[self.middle] & (self.reach[self.middle] > 0)
+        own = self.middle(region) & (self.middle(self.reach) > 0)
         self.lung.masked_fill_(own, 0)
         self.infection.masked_fill_(own, 0)

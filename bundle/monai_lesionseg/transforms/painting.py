@@ -10,14 +10,15 @@ from typing import Any
 import torch
 from monai.config import KeysCollection
 
-from monai_lesionseg.transforms.augment import Batch, RandBatch
-from monai_lesionseg.transforms.canvas import AIR_HU, Canvas, blur, wide_blur
+from monai_lesionseg.transforms.augment import Batch, RandBatch, blur
+from monai_lesionseg.transforms.canvas import AIR_HU, Canvas, wide_blur
 
 _MIN_LUNG_PIXELS = 200
+_CANVAS_SLICES = 12  # So that a large batch holds several kinds of paint.
 
 
 class RandPaintBatch(RandBatch):
-    """Base of the transforms that paint on one slice at a time, in HU.
+    """Base of the transforms that paint on a few slices at a time, in HU.
 
     Args:
         window: the HU that 0 and 1 stand for in the batch.
@@ -32,17 +33,19 @@ class RandPaintBatch(RandBatch):
         self.low, self.width = window[0], window[1] - window[0]
 
     def __call__(self, batch: Batch) -> Batch:
-        image, label = batch[self.image].clone(), batch[self.label].clone()
-        for index in self.few(len(image), self.prob):
-            canvas = Canvas(image[index] * self.width + self.low, label[index], self.R)
-            if not self.needs_lung or canvas.inside.count_nonzero() > _MIN_LUNG_PIXELS:
-                self.paint(canvas, batch)
-                image[index] = (canvas.hu - self.low) / self.width
-        return batch | {self.image: image, self.label: label}
+        image, label = batch[self.image], batch[self.label]
+        for few in filter(len, self.few(image, self.prob).split(_CANVAS_SLICES)):
+            own_image, own_label = image[few], label[few]
+            canvas = Canvas(own_image * self.width + self.low, painted := own_label.clone(), self)
+            fits = canvas.inside.sum(dim=(1, 2, 3), keepdim=True) >= _MIN_LUNG_PIXELS * self.needs_lung
+            self.paint(canvas, batch)
+            image[few] = torch.where(fits, canvas.hu.sub_(self.low).div_(self.width), own_image)
+            label[few] = torch.where(fits, painted, own_label)
+        return batch
 
     @abstractmethod
     def paint(self, canvas: Canvas, batch: Batch) -> None:
-        """Change ``canvas`` in place. ``batch`` is as it came, for a transform that borrows from other slices."""
+        """Change ``canvas`` in place. ``batch`` is for a transform that borrows from other slices."""
 
 
 class RandBreathBatch(RandPaintBatch):
@@ -50,13 +53,13 @@ class RandBreathBatch(RandPaintBatch):
 
     def paint(self, canvas: Canvas, batch: Batch) -> None:
         healthy = canvas.healthy_hu
-        wanted = min(max(canvas.between(-900, -690) + canvas.offset, healthy - 90), healthy + 150)
+        wanted = (canvas.between(-900, -690) + canvas.offset).clamp(healthy - 90, healthy + 150)
         slope = canvas.between(0, 1.2) * (wanted - AIR_HU) / 300  # In HU for each pixel towards the back.
         back = canvas.towards(canvas.between(-15, 15), canvas.inside, 0).clamp(-70, 70)
         change = wanted - healthy + slope * back + canvas.between(0, 15) * canvas.field(20)
         # Airways and vessels keep their density.
         smooth = blur(canvas.hu)
-        parenchyma = ((smooth - AIR_HU) / max(healthy - AIR_HU, 80)).clamp(0, 1) * (smooth / healthy).clamp(0, 1)
+        parenchyma = ((smooth - AIR_HU) / (healthy - AIR_HU).clamp(min=80)).clamp(0, 1) * (smooth / healthy).clamp(0, 1)
         canvas.hu += canvas.reach * parenchyma * change
 
 
@@ -64,7 +67,7 @@ class RandEmphysemaBatch(RandPaintBatch):
     """Darken parts of the healthy lung, from small holes to whole lobes. What lies between them is no ground glass."""
 
     def paint(self, canvas: Canvas, batch: Batch) -> None:
-        score = canvas.ragged(4 * 15 ** canvas.between(0, 1)) + canvas.between(0, 1) * canvas.field(70)
+        score = canvas.ragged(4 * 15 ** canvas.pick(0, 1)) + canvas.between(0, 1) * canvas.field(70)
         depth = canvas.top_share(score, canvas.inside, canvas.between(0.15, 0.85))
         weight = torch.sigmoid(depth * canvas.between(4, 25)) * (1 - canvas.infection.clamp(0, 1))
         # Large vessels stay, and the finer ones fade.
@@ -86,24 +89,24 @@ class RandOpacityBatch(RandPaintBatch):
         else:
             # A haze over a wide area must be denser than a patch to be told from a shallow breath.
             step, least = {"patches": (70, -790), "nodules": (220, -600)}.get(kind, (170, -620))
-            faintest = max(canvas.healthy_hu + step, least + canvas.offset)
+            faintest = torch.maximum(canvas.healthy_hu + step, least + canvas.offset)
             self._haze(canvas, weight, faintest + (-100 - faintest) * canvas.between(0, 1) ** 2.5)
         # People outline a cluster of nodules with the lung between them.
         canvas.mark_infected(blur(blur(weight)) > 0.25 if kind == "nodules" else weight > 0.5)
 
-    def _haze(self, canvas: Canvas, weight: torch.Tensor, hu: float) -> None:
+    def _haze(self, canvas: Canvas, weight: torch.Tensor, hu: torch.Tensor) -> None:
         texture = 1 + canvas.between(0, 0.25) * canvas.field(3) + canvas.between(0, 0.25) * canvas.field(14)
         if canvas.sometimes(0.25):  # Thickened septa, as in crazy paving.
-            texture += canvas.between(0.3, 0.9) * torch.exp(-((canvas.field(canvas.between(5, 10)) / 0.25) ** 2))
+            texture += canvas.between(0.3, 0.9) * torch.exp(-((canvas.field(canvas.pick(5, 10)) / 0.25) ** 2))
         filled = (texture * (hu - canvas.healthy_hu) / (30 - canvas.healthy_hu)).clamp(0, 1)
         if canvas.sometimes(0.5):  # The airways stay dark.
-            filled *= ((blur(canvas.hu) - AIR_HU) / max(0.6 * (canvas.healthy_hu - AIR_HU), 40)).clamp(0, 1)
+            filled *= ((blur(canvas.hu) - AIR_HU) / (0.6 * (canvas.healthy_hu - AIR_HU)).clamp(min=40)).clamp(0, 1)
         detail = (canvas.hu - blur(blur(canvas.hu))).clamp(-150, 150) * canvas.between(0, 1)
         canvas.blend(weight * filled, canvas.hu.clamp(min=30) + detail)
 
     def _patches(self, canvas: Canvas) -> torch.Tensor:
         rim = 1 - wide_blur(canvas.inside.float(), 8)
-        score = canvas.ragged(canvas.between(14, 50)) + canvas.between(0, 4) * rim
+        score = canvas.ragged(canvas.pick(14, 50)) + canvas.between(0, 4) * rim
         depth = canvas.top_share(score, canvas.inside, 0.02 + 0.6 * canvas.between(0, 1) ** 2)
         return torch.sigmoid(depth * canvas.between(3, 14))
 
@@ -113,25 +116,21 @@ class RandOpacityBatch(RandPaintBatch):
         score = canvas.towards(degrees, part, canvas.between(-0.012, 0.002))
         at_fissure = canvas.sometimes(0.4)
         score = score + (3 * canvas.field(50) if at_fissure else canvas.between(3, 12) * canvas.ragged(30))
-        depth = canvas.top_share(score, part, share) if (share := canvas.between(0.1, 1.15)) < 1 else score + 999
+        depth = canvas.top_share(score, part, canvas.between(0.1, 1.15))
         return torch.sigmoid(depth * (2 if at_fissure else canvas.between(0.3, 2))) * canvas.around(part)
 
     def _diffuse(self, canvas: Canvas) -> torch.Tensor:
-        spared = canvas.ragged(canvas.between(12, 40)) - canvas.between(0.8, 5)
+        spared = canvas.ragged(canvas.pick(12, 40)) - canvas.between(0.8, 5)
         return torch.sigmoid(-10 * spared) * canvas.around(
             canvas.one_lung() if canvas.sometimes(0.2) else canvas.inside
         )
 
     def _nodules(self, canvas: Canvas) -> torch.Tensor:
         zone = canvas.top_share(canvas.ragged(40), canvas.inside, canvas.between(0.1, 0.9))
-        return torch.sigmoid(
-            4 * (canvas.field(canvas.between(2.2, 5)) - canvas.between(0.5, 1.3) + 3 * zone.clamp(max=0))
-        )
+        return torch.sigmoid(4 * (canvas.field(canvas.pick(2.2, 5)) - canvas.between(0.5, 1.3) + 3 * zone.clamp(max=0)))
 
     def _mass(self, canvas: Canvas) -> torch.Tensor:
-        places = canvas.inside.nonzero()
-        _, row, column = places[self.R.randint(len(places))]
-        radius = canvas.between(5, 30)
+        (row, column), radius = canvas.somewhere(canvas.inside), canvas.pick(5, 30)
         distance = ((canvas.y - row) ** 2 + ((canvas.x - column) * canvas.between(0.75, 1.3)) ** 2).sqrt()
         return torch.sigmoid(1.5 * (radius * (1 + canvas.between(0.05, 0.2) * canvas.ragged(radius)) - distance))
 
@@ -142,9 +141,9 @@ def consolidate(canvas: Canvas, weight: torch.Tensor, *, airways: bool) -> None:
     if airways:
         if canvas.sometimes(0.5):
             vessels = ((canvas.hu - canvas.healthy_hu - 180) / 300).clamp(0, 1) * (blur(blur(canvas.lung)) > 0.99)
-            air = vessels.roll(canvas.random.randint(-2, 3, 2).tolist(), (1, 2)) * (canvas.infection < 0.5)
+            air = vessels.roll(canvas.random.R.randint(-2, 3, 2).tolist(), (2, 3)) * (canvas.infection < 0.5)
         else:
-            air = torch.sigmoid(6 * (canvas.field(canvas.between(2.5, 6)) - canvas.between(1.2, 2.2)))
+            air = torch.sigmoid(6 * (canvas.field(canvas.pick(2.5, 6)) - canvas.between(1.2, 2.2)))
         air = air * torch.sigmoid(4 * (canvas.field(25) + canvas.between(-0.7, 1.5))) * blur(canvas.inside.float()) ** 4
         solid = solid + air * (canvas.between(-950, -500) - solid)
     canvas.blend(weight, torch.maximum(solid, canvas.hu) if canvas.sometimes(0.5) else solid)
@@ -154,14 +153,13 @@ class RandPastedLesionBatch(RandPaintBatch):
     """Copy the infection of another slice of the batch, with its real texture and outline, into this slice's lungs."""
 
     def paint(self, canvas: Canvas, batch: Batch) -> None:
-        infected = batch[self.label][:, 1].clamp(min=0).flatten(1)
-        room = (canvas.inside & (canvas.infection < 0.5)).float()
-        overlaps = torch.cat([infected @ side.flatten() for side in (room, room.flip(-1))]).double().sqrt().numpy()
-        if not overlaps.any():
-            return
-        mirrored, index = divmod(int(self.R.choice(len(overlaps), p=overlaps / overlaps.sum())), len(overlaps) // 2)
-        image, label = (batch[key][index].flip([-1] * mirrored) for key in (self.image, self.label))
-        donor = Canvas(image * self.width + self.low, label, self.R)
+        mirrored = [-1] * canvas.sometimes(0.5)
+        room = (canvas.inside & (canvas.infection < 0.5)).float().flip(mirrored)
+        overlaps = room.flatten(1) @ batch[self.label][:, 1].clamp(min=0).flatten(1).T
+        passed = overlaps.sqrt().cumsum(dim=1)  # A donor is drawn by how much of its infection fits.
+        drawn = (passed < canvas.between(0, 1).flatten(1) * passed[:, -1:]).sum(dim=1)
+        image, label = (batch[key][drawn].flip(mirrored) for key in (self.image, self.label))
+        donor = Canvas(image * self.width + self.low, label, self)
         filled = ((donor.hu - donor.healthy_hu) / (30 + donor.offset - donor.healthy_hu)).clamp(0, 1)
         outline = (2 * blur(blur(donor.infection.clamp(min=0)))).clamp(max=1) * donor.lung.clamp(min=0)
         canvas.blend(outline * filled * canvas.between(0.5, 1), canvas.hu.clamp(min=30 + canvas.offset))
@@ -181,7 +179,7 @@ class RandEffusionBatch(RandPaintBatch):
             canvas.mark_infected(band > 0.5)
         fluid = torch.sigmoid(depth * canvas.between(1, 2.5)) * beside
         canvas.blend(fluid, canvas.between(-10, 18) + canvas.offset + canvas.grain())
-        canvas.mark_as_no_lung(fluid > 0.5)
+        canvas.mark_as_no_lung(fluid > 0.25)  # What is partly fluid is no ground glass.
 
 
 class RandPneumothoraxBatch(RandPaintBatch):
@@ -210,7 +208,7 @@ class RandEvenTissueBatch(RandPaintBatch):
         body = ((canvas.hu > -400) | (canvas.reach > 0)).float()
         inner = torch.maximum(blur((wide_blur(body, self.R.randint(3, 9)) > 0.95).float()), canvas.reach)
         if canvas.sometimes(0.7):  # Bone stays in a band about as wide as the spine.
-            band = (canvas.x - canvas.hu.shape[2] * canvas.between(0.35, 0.65)).abs() < canvas.between(15, 30)
+            band = (canvas.x - len(canvas.x) * canvas.between(0.35, 0.65)).abs() < canvas.between(15, 30)
             inner = inner * (1 - blur((band & (canvas.hu > 150) & (canvas.reach == 0)).float()))
         canvas.hu += inner * (canvas.between(15, 70) + canvas.offset + canvas.grain() - canvas.hu)
         canvas.lung.zero_()
@@ -223,11 +221,11 @@ class RandGasBatch(RandPaintBatch):
     needs_lung = False
 
     def paint(self, canvas: Canvas, batch: Batch) -> None:
-        if canvas.inside.float().mean() < 0.3:
-            deep = wide_blur(((canvas.hu[canvas.middle] > -350) & (canvas.lung == 0)).float(), 8)
-            # The walls are ragged on purpose. With smooth ones, the network learns to drop lung that has few vessels.
-            depth = canvas.ragged(24) + 0.15 * canvas.field(3) - canvas.between(0.4, 1.6) - 15 * (1 - deep)
-            canvas.hu += torch.sigmoid(12 * depth) * (AIR_HU + 150 * canvas.between(0, 1) ** 3 - canvas.hu)
+        has_room = canvas.inside.float().mean(dim=(1, 2, 3), keepdim=True) < 0.3
+        deep = wide_blur(((canvas.middle(canvas.hu) > -350) & (canvas.lung == 0) & has_room).float(), 8)
+        # The walls are ragged on purpose. With smooth ones, the network learns to drop lung that has few vessels.
+        depth = canvas.ragged(24) + 0.15 * canvas.field(3) - canvas.between(0.4, 1.6) - 15 * (1 - deep)
+        canvas.hu.lerp_(AIR_HU + 150 * canvas.between(0, 1) ** 3, torch.sigmoid(12 * depth))
 
 
 class RandNoiseBatch(RandPaintBatch):
@@ -240,16 +238,17 @@ class RandNoiseBatch(RandPaintBatch):
         self.hu = hu
 
     def paint(self, canvas: Canvas, batch: Batch) -> None:
-        canvas.hu += canvas.field(1 + 2 * canvas.between(0, 1) ** 2) * self.hu * canvas.between(0, 1) ** 1.5
+        canvas.hu += canvas.field(1 + 2 * canvas.pick(0, 1) ** 2) * (self.hu * canvas.between(0, 1) ** 1.5)
 
 
 class RandFieldOfViewBatch(RandPaintBatch):
     """Blank all that lies outside a circle, as a reconstruction of the heart or of one lung does."""
 
     def paint(self, canvas: Canvas, batch: Batch) -> None:
-        rows, columns = canvas.hu.shape[1:]
+        rows, columns = canvas.hu.shape[2:]
         y = (canvas.y - rows * canvas.between(0.3, 0.7)) / canvas.between(75, 130)
         x = (canvas.x - columns * canvas.between(0.3, 0.7)) / canvas.between(80, 170)
         inside = blur((x**2 + y**2 < 1).float())
-        canvas.hu += (1 - inside) * (self.R.choice([self.low, AIR_HU], p=[0.7, 0.3]) - canvas.hu)
-        canvas.lung[inside < 0.5] = canvas.infection[inside < 0.5] = 0
+        canvas.hu += (1 - inside) * ((self.low if canvas.sometimes(0.7) else AIR_HU) - canvas.hu)
+        for label in (canvas.lung, canvas.infection):
+            label.masked_fill_(inside < 0.5, 0)

@@ -19,7 +19,7 @@ from monai_lesionseg.workflows.migration import migrate_config
 
 type Config = dict[str, Any]
 
-CIRCUMSTANCES = ("bundle_root", "weights", "device", "runtime", "workers", "dataset_dir", "output_dir")
+CIRCUMSTANCES = ("bundle_root", "weights", "device", "runtime", "cache_gb", "dataset_dir", "output_dir")
 """The ids that say where and on what a config runs, and not what it computes."""
 
 

@@ -7,6 +7,10 @@ _TRANSFORMS = "monai_lesionseg.transforms."
 
 _PLUMBING = {"network", "inferer", "evaluator", "stages", "measuring", "writer", "cohort", "measured", "results", "run"}
 _PLUMBING |= {
+    "amp",
+    "bf16",
+    "cpu_has_bf16",
+    "workers",
     "partners",
     "nested",
     "input",

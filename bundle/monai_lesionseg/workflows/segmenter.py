@@ -13,10 +13,11 @@ from torch import nn
 
 from monai_lesionseg.choices import NETWORKS
 from monai_lesionseg.engines import EnsembleInferer
+from monai_lesionseg.engines.distributed import own_device
 from monai_lesionseg.errors import InputError, user_errors
 from monai_lesionseg.fingerprint import fingerprint
 from monai_lesionseg.io.files import PathLike
-from monai_lesionseg.io.weights import load_weights, require_device, sha256_of
+from monai_lesionseg.io.weights import load_weights, sha256_of
 from monai_lesionseg.measure.regions import Regions
 from monai_lesionseg.transforms import CombineMembersd, LoadChestMaskd, LoadScand
 from monai_lesionseg.transforms.tensors import Data
@@ -94,7 +95,7 @@ class Segmenter:
             raise InputError(f"{bundle}: --ensemble joins the shipped networks, and this bundle is one network.")
         if tta and not model.flips:
             raise InputError("These weights were not trained on mirrored images. Leave out --tta.")
-        self.model, self.device, self.tta = model, require_device(device), tta
+        self.model, self.device, self.tta = model, own_device(device), tta
         self.network = load_weights(model.network, model.weights, self.device).eval()
         self.inferer, self.postprocessing = model.inferer, model.postprocessing
         self.made_by = {"weights_sha256": sha256_of(model.weights)}
