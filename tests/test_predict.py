@@ -11,9 +11,13 @@ from PIL import Image
 from builders import ROOT, ct_slices, dice, load, read_csv, run, write_nifti, write_series
 from monai_lesionseg import InputError, predict
 from monai_lesionseg.cli import main
+from monai_lesionseg.cli.read_ahead import ReadAhead
 from monai_lesionseg.datasets.phantom import chest_phantom
+from monai_lesionseg.io.dicom_headers import AXIAL_CT
 from monai_lesionseg.io.grid import Grid
 from monai_lesionseg.io.readers import read_image
+from monai_lesionseg.transforms import LoadScand
+from monai_lesionseg.workflows.cases import find_jobs
 
 
 def axial(result):
@@ -178,9 +182,10 @@ def test_help_and_usage_errors_do_not_import_torch():
 def test_the_commands_stand_ins_save_imports_and_change_no_result(scan, clean, tmp_path):
     code = """
 import sys
-from monai_lesionseg.cli import main, process
+from monai_lesionseg.cli import main, imports
 assert main() == 0
-assert not set(process.UNUSED_BY_INFERENCE) & set(sys.modules)
+assert not set(imports.UNUSED_BY_SHIPPED_MODELS) & set(sys.modules)
+assert "monai.losses" not in sys.modules
 from monai.data.ultrasound_confidence_map import hilbert
 assert hilbert([1.0, 0.0, -1.0, 0.0]).imag.round().tolist() == [0, 1, 0, -1]
 """
@@ -188,6 +193,20 @@ assert hilbert([1.0, 0.0, -1.0, 0.0]).imag.round().tolist() == [0, 1, 0, -1]
     assert done.returncode == 0, done.stderr
     for name in ("mask.nii.gz", "report.json"):
         assert (tmp_path / "scan" / name).read_bytes() == (clean.folder / name).read_bytes()
+
+
+def test_a_scan_that_was_read_ahead_is_used_only_while_its_file_is_the_same(phantom, tmp_path, monkeypatch):
+    path = write_nifti(tmp_path / "scan.nii.gz", phantom.hu, phantom.grid)
+    (job,), _ = find_jobs([path], AXIAL_CT)
+    early, late = ReadAhead(path), ReadAhead(path)
+    early.thread.join(), late.thread.join()
+    own, other = early.offer([{"image": job.source}, {"image": "another"}])
+    with monkeypatch.context() as patch:
+        patch.delattr("monai_lesionseg.cli.read_ahead.read_image")
+        np.testing.assert_array_equal(LoadScand()(own)["scan"].voxels, phantom.hu)
+    assert "read" not in other
+    write_nifti(path, phantom.hu + 1, phantom.grid)
+    np.testing.assert_array_equal(late.offer([{"image": job.source}])[0]["read"]().voxels, phantom.hu + 1)
 
 
 def test_demo(tmp_path, capsys):

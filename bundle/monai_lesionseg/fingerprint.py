@@ -17,6 +17,8 @@ def fingerprint(*values: object) -> str:
 
 def _describe(value: Any, seen: set[object]) -> object:
     match value:
+        case None | int() | float() | str():
+            return repr(value)
         case torch.Tensor():
             return value.shape, hashlib.sha256(value.detach().cpu().reshape(-1).view(torch.uint8).numpy()).digest()
         case list() | tuple() | np.ndarray():
@@ -30,11 +32,17 @@ def _describe(value: Any, seen: set[object]) -> object:
         case type() | FunctionType():
             return value.__qualname__, _describe(_code_of(value, seen), seen)
         case nn.Module():
-            return _describe((type(value), vars(value)), seen)
+            # Most of a module's attributes are empty tables of hooks, and a network has hundreds of modules.
+            used = [(name, _describe(part, seen)) for name, part in vars(value).items() if not _is_empty_table(part)]
+            return _describe(type(value), seen), used
     if isinstance(value, ModuleType) or not hasattr(value, "__dict__"):
         return repr(value).partition(" at 0x")[0]  # An address differs from run to run.
     settings = {name: part for name, part in vars(value).items() if not name.startswith("_")}
     return type(value).__qualname__, _describe(settings, seen)
+
+
+def _is_empty_table(value: object) -> bool:
+    return isinstance(value, dict | set) and not value
 
 
 def _code_of(value: type | FunctionType, seen: set[object]) -> object:

@@ -6,11 +6,18 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from monai_lesionseg.cli import interrupts
 from monai_lesionseg.cli.arguments import build_parser
 from monai_lesionseg.cli.commands import load
+from monai_lesionseg.cli.process import exit_at_once
 from monai_lesionseg.errors import InputError
+
+
+def run() -> NoReturn:
+    """Run the process's own command, and end the process."""
+    exit_at_once(main())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

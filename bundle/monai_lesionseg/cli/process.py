@@ -1,17 +1,11 @@
 """Tuning of the whole process. Only a command line does this: the library leaves its caller's process alone."""
 
+import atexit
 import ctypes
-import gc
-import importlib
+import os
 import platform
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from types import ModuleType
-from typing import Any
-
-UNUSED_BY_INFERENCE = ("matplotlib", "matplotlib.pyplot", "scipy.signal", "torch.distributed.optim")
-"""MONAI and ignite import a name or two from each of these modules, which takes over a third of the start-up."""
+from typing import NoReturn
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
@@ -30,29 +24,20 @@ def tune_monai_bundle(megabytes: int) -> None:
         keep_freed_memory(megabytes)
 
 
-class _StandIn(ModuleType):
-    """Takes the place of a module. Calling one of its names imports the real one."""
-
-    def __getattr__(self, name: str) -> type:
-        if name.startswith("__"):
-            raise AttributeError(name)
-
-        def call(_: type, *args: Any, **kwargs: Any) -> Any:
-            return getattr(importlib.import_module(self.__name__), name)(*args, **kwargs)
-
-        return type(name, (), {"__new__": call})  # A class, since some of the names stand in type annotations.
+def share_cores_among_threads() -> None:
+    """Let reading, the network and writing run side by side. Call this before torch is imported."""
+    sys.setswitchinterval(0.0005)  # A thread that reads or feeds the network needs Python's lock often, and briefly.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Otherwise torch's idle threads keep a core busy.
 
 
-@contextmanager
-def quick_imports(deferred: Sequence[str] = ()) -> Iterator[None]:
-    """Import without the ``deferred`` modules, and keep the garbage collector away from what is imported."""
-    stand_ins = {name: _StandIn(name) for name in deferred if name not in sys.modules}
-    sys.modules.update(stand_ins)
-    gc.disable()
-    try:
-        yield
-    finally:
-        for name in stand_ins:
-            del sys.modules[name]
-        gc.freeze()
-        gc.enable()
+def use_huge_pages() -> None:
+    """Let torch ask Linux for huge pages, as numpy does, which makes new tensors cheap. Call it before the import."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def exit_at_once(code: int) -> NoReturn:
+    """End the process after its exit handlers, without taking each of torch's modules apart first."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)

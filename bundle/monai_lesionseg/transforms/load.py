@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ class LoadScand(MapTransform):
     """Read the image from a path or from memory, or refuse it. The item also gets it as ``scan``.
 
     An item's ``rescale`` gives the slope and intercept to HU, and its ``affine`` the place of a plain array.
-    Its ``series`` is the UID of the one to read, in a folder that holds several.
+    Its ``series`` is the UID of the one to read, in a folder that holds several. Its ``read`` is a function that
+    gives the image at its path, if the caller has begun to read it already.
 
     Args:
         hounsfield: the image must be a CT, and is given in HU.
@@ -38,7 +40,8 @@ class LoadScand(MapTransform):
     def __call__(self, data: Data) -> Data:
         (key,) = self.keys
         if isinstance(data[key], str | os.PathLike | Source):
-            scan = read_image(data[key], self.wanted, series=data.get("series", ""))
+            read = data.get("read") or partial(read_image, data[key], self.wanted, series=data.get("series", ""))
+            scan = read()
             is_reversed = scan.grid.unit is None  # A picture's array has its rows first.
         else:
             scan, is_reversed = from_memory(data[key], data.get("affine"), picture=self.wanted != AXIAL_CT)
