@@ -37,6 +37,19 @@ def test_unchanged_infection_persists_in_another_pose_and_breath(first, seed, br
     assert volumes.new_ml <= 0.15 * infection_ml
 
 
+@pytest.mark.parametrize(("seed", "breath"), [(3, -0.3), (4, 0.2)])
+def test_the_inside_of_the_lungs_is_aligned_to_half_a_cell(first, seed, breath):
+    """Outlines can match while all within them is off, which would count a lesion's edges as new and resolved."""
+    deformation, lung = align(first, later(first, breath=breath, seed=seed)).deformation, first.mask > 0
+    errors = []
+    for index, mm in zip(np.indices(lung.shape), first.spacing, strict=True):
+        place = np.int16(10 * mm * index)  # Each voxel carries its place, in tenths of a mm, into the second scan.
+        moved = later(first, place, first.mask, breath, seed).hu
+        back = [ndimage.map_coordinates(moved, deformation.positions(z), order=1) for z in range(len(lung))]
+        errors.append((back - place)[lung] / 10)
+    assert np.linalg.norm(errors, axis=0).mean() < 2
+
+
 def test_erased_lesions_are_resolved_and_the_others_persist(first):
     erased = (first.mask == 3) & (np.arange(112) >= 56)
     change = change_between(first, later(first, *healed(first.hu, first.mask, erased, side=1)))

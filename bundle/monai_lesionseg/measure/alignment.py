@@ -1,6 +1,6 @@
 """Align the lungs of two scans of one patient.
 
-An affine step and demons match the outlines of the lungs. Further demons steps then match the vessels inside them.
+An affine step matches the outlines of the lungs. Demons then match the outlines and the vessels inside them together.
 Infection is hidden from all steps, so that a lesion that grew or shrank is not deformed back into its old shape.
 
 SimpleITK gets each scan on its own axes, scaled to mm. Only the first guess uses the directions in the headers.
@@ -27,8 +27,8 @@ MIN_LUNG_DICE = 0.93
 MAX_UNSEEN_SHARE = 0.03
 """How much of either scan's lung may lie outside the other scan."""
 
-MIN_VESSEL_CORRELATION = 0.4
-"""From this on, the vessels confirm the alignment. Those of two different patients reach about 0.2."""
+MIN_VESSEL_CORRELATION = 0.5
+"""From this on, the vessels confirm the alignment. Those of two different patients reach up to 0.4 by chance."""
 
 _CELL_MM, _MARGIN_MM = 4.0, 24
 
@@ -110,18 +110,10 @@ def align(before: Lungs, after: Lungs) -> Alignment:
     if unseen > MAX_UNSEEN_SHARE:
         return Alignment(reason=f"{unseen:.0%} of the lung in one scan lies outside what the other scan shows.")
 
-    transform = sitk.CompositeTransform([affine])
-    for shrink, iterations in ((3, 30), (1.5, 20)):
-        moved = _resample(second.lung, first.lung, transform)
-        transform.AddTransform(_demons(first.lung, moved, shrink, iterations))
-    refined = sitk.CompositeTransform(transform)
-    for shrink, iterations in ((1.5, 20), (1, 15)):
-        vessels = _shared_vessels(first, second, refined)
-        moved = _resample(second.lung, first.lung, refined)
-        refined.AddTransform(_demons(first.lung + vessels[0], moved + vessels[1], shrink, iterations))
-    correlation = _correlation(*_shared_vessels(first, second, refined))
-    if confirmed := correlation >= MIN_VESSEL_CORRELATION:
-        transform = refined
+    transform = _match_vessels(first, second, affine)
+    correlation = _correlation(*_shared_vessels(first, second, transform))
+    if not (confirmed := correlation >= MIN_VESSEL_CORRELATION):
+        transform = _match_outlines(first, second, affine)
 
     dice = _dice(first.lung, _resample(second.lung, first.lung, transform))
     if dice < MIN_LUNG_DICE or not (confirmed or shape_dice >= MIN_SHAPE_DICE):
@@ -214,18 +206,39 @@ def _match_pose(first: _Coarse, second: _Coarse) -> sitk.AffineTransform:
     return affine
 
 
+def _match_vessels(first: _Coarse, second: _Coarse, affine: sitk.Transform) -> sitk.Transform:
+    """Refine an affine by the vessels and the outlines together, from coarse to fine.
+
+    The outlines must not go first. They say nothing about movement along the chest wall, and demons would match them
+    by a deformation that takes the vessels further apart than the later steps can bring them back.
+    """
+    transform = sitk.CompositeTransform([affine])
+    for shrink, iterations in ((3, 30), (2, 30), (1.3, 15)):
+        fixed, moved = _shared_vessels(first, second, transform)
+        moved_lung = _resample(second.lung, first.lung, transform)
+        transform.AddTransform(_demons(first.lung + fixed, moved_lung + moved, shrink, iterations))
+    return transform
+
+
+def _match_outlines(first: _Coarse, second: _Coarse, affine: sitk.Transform) -> sitk.Transform:
+    """Refine an affine by the outlines of the lungs alone."""
+    transform = sitk.CompositeTransform([affine])
+    for shrink, iterations in ((3, 30), (1.5, 20)):
+        transform.AddTransform(_demons(first.lung, _resample(second.lung, first.lung, transform), shrink, iterations))
+    return transform
+
+
 def _demons(fixed: sitk.Image, moving: sitk.Image, shrink: float, iterations: int) -> sitk.Transform:
     """A smooth deformation between two images on one grid, found on a grid that is ``shrink`` times as coarse."""
     demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
     demons.SetNumberOfIterations(iterations)
     demons.SetStandardDeviations(1.5)
+    demons.SetMaximumUpdateStepLength(2)
     field = demons.Execute(_shrink(fixed, shrink), _shrink(moving, shrink))
     return sitk.DisplacementFieldTransform(field)
 
 
 def _shrink(image: sitk.Image, factor: float) -> sitk.Image:
-    if factor == 1:
-        return image
     cells = ndimage.gaussian_filter(sitk.GetArrayViewFromImage(image), 0.4 * factor)
     blurred = sitk.GetImageFromArray(cells)
     blurred.CopyInformation(image)
@@ -239,8 +252,8 @@ def _resample(image: sitk.Image, grid: sitk.Image, transform: sitk.Transform) ->
 
 
 def _shared_vessels(first: _Coarse, second: _Coarse, transform: sitk.Transform) -> tuple[sitk.Image, sitk.Image]:
-    """Both scans' vessels on the first's grid, where both show healthy lung, scaled to add to a lung's image."""
-    weight = 0.25 * first.healthy * _resample(second.healthy, first.lung, transform)
+    """Both scans' vessels on the first's grid, where both show healthy lung."""
+    weight = first.healthy * _resample(second.healthy, first.lung, transform)
     return weight * first.vessels, weight * _resample(second.vessels, first.lung, transform)
 
 
@@ -254,7 +267,7 @@ def _correlation(first: sitk.Image, second: sitk.Image) -> float:
     return float((a * b).sum() / max(1e-6, np.sqrt((a * a).sum() * (b * b).sum())))
 
 
-def _as_deformation(transform: sitk.CompositeTransform, grid: sitk.Image, before: Lungs, after: Lungs) -> Deformation:
+def _as_deformation(transform: sitk.Transform, grid: sitk.Image, before: Lungs, after: Lungs) -> Deformation:
     """Sample the transform over the whole first scan. Away from the lungs, it goes on as at the edge of ``grid``."""
     field = sitk.TransformToDisplacementField(
         transform, sitk.sitkVectorFloat32, grid.GetSize(), grid.GetOrigin(), grid.GetSpacing()
