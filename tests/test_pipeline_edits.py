@@ -151,5 +151,5 @@ def test_ignored_voxels_cost_no_loss_and_no_score(phantom, scan, clean, tmp_path
     (tmp_path / "dataset.json").write_text(json.dumps({"training": [item]}))
     assert evaluate(tmp_path, tmp_path / "out", split="all").summary["lung_dice"] == 1
     parser = Bundle(ROOT).open("train.json", dataset_dir=tmp_path)
-    lung, infection = parser.get_parsed_content("train#dataloader").volumes[0]["label"]
+    lung, infection = parser.get_parsed_content("train#dataloader#volumes")[0]["label"]
     assert max(lung[..., :150].max(), infection.max()) < 0 <= lung[..., 170:].min()

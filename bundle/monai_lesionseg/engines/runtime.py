@@ -80,7 +80,7 @@ class CompiledNetwork:
                 # The request writes in place. A callback that copied would have to wait for Python's lock.
                 request = self.queue[self.queue.get_idle_request_id()]
                 request.set_output_tensor(_openvino().Tensor(target[None], shared_memory=True))
-                self.queue.start_async(image[None])
+                self.queue.start_async(image[None], share_inputs=True)
             self.queue.wait_all()
         return torch.from_numpy(logits)
 

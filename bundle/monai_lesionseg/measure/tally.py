@@ -51,7 +51,7 @@ def count_voxels(
         lesion = values[infected]
         right = _sums(values[on_right], lesion[on_right[infected]])
         by_slice[:, z, :5] = _sums(values, lesion) - right, right
-    centres = part_centres(mask[slices, rows, columns] == INFECTION, min_lesion_voxels)
+    centres = part_centres(mask[slices, rows, columns], INFECTION, min_lesion_voxels)
     for z, row, column in np.rint(centres).astype(int) + np.array([slices.start, rows.start, columns.start]):
         by_slice[int(column < boundary[z, row]), z, 5] += 1
     return Tally(by_slice, by_hu)

@@ -49,13 +49,13 @@ class SmoothAcrossSlicesd(TidyLogitsd):
         self.sigma_mm, self.limit, self.bias = sigma_mm, limit, bias
 
     def tidy(self, logits: torch.Tensor, original: torch.Tensor, slice_mm: float) -> None:
-        places = torch.arange(len(logits), device=logits.device) * slice_mm
+        places = torch.arange(len(logits)) * slice_mm
         for start in range(0, len(logits), 16):
             own = places[start : start + 16]
             near = ((places > own[0] - 3 * self.sigma_mm) & (places < own[-1] + 3 * self.sigma_mm)).nonzero()[:, 0]
             weights = torch.softmax(-0.5 * ((own[:, None] - places[near]) / self.sigma_mm) ** 2, dim=1)
             clipped = original[near[0] : near[-1] + 1].float().clamp(-self.limit, self.limit)
-            logits[start : start + 16] = torch.tensordot(weights, clipped, dims=1).add_(self.bias)
+            logits[start : start + 16] = torch.tensordot(weights.to(clipped.device), clipped, dims=1).add_(self.bias)
 
 
 class DropSmallPartsd(TidyLogitsd):
@@ -96,5 +96,5 @@ class DropWeakPartsd(TidyLogitsd):
 
 
 def _clear(logits: torch.Tensor, where: np.ndarray, logit: float) -> None:
-    for z in np.flatnonzero(where.any(axis=(1, 2))):
+    for z in np.flatnonzero(where.any(axis=(1, 2))).tolist():
         logits[z].masked_fill_(torch.from_numpy(where[z]).to(logits.device), logit)

@@ -1,10 +1,9 @@
 """From a scan to the grid that the weights were trained on, and back.
 
-The way back follows the affine, so a stock transform may move, flip or resample the image in between. MONAI's
-resampling does that. A plain resize of each slice, which is all that the shipped tasks need, is done here in a
-fraction of its time and memory.
+The way back follows the affine, so a stock transform may move, flip or resample the image in between.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,8 +11,7 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, SpatialResample
-from torch.nn import functional as F
+from monai.transforms import MapTransform
 
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.appearance import value_range
@@ -21,15 +19,17 @@ from monai_lesionseg.io.readers import read_mask
 from monai_lesionseg.io.region_names import LUNG_NAMES
 from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.measure.regions import Regions
+from monai_lesionseg.transforms.resizing import affine_of, box_of, resample, resize, resize_slices, spaced_slices
 from monai_lesionseg.transforms.tensors import Data, on_scan_grid
 
-_CHUNK_PIXELS = 1 << 20  # Slices pass in chunks that stay in the processor's cache.
 _OUTSIDE_LOGIT = -8
 _UNKNOWN = -16  # So far below 0 that a pixel stays unknown when augmentation blends it with a labelled one.
 
 
 class ToWorkingGridd(MapTransform):
     """Resize each slice, and map its values to the range from 0 to 1.
+
+    The work is done on the item's ``working_device``, if it names one.
 
     Args:
         size: rows and columns of the working grid, or None for the scan's own.
@@ -38,6 +38,7 @@ class ToWorkingGridd(MapTransform):
             whatever the scanner, the patient, or the spacing that a file claims.
         channels: the network's input channels. A grey image fills them all.
         context_mm: with three channels, the first and last are instead the slices about this far below and above.
+        max_step_mm: of thin slices, take only every second, third or further one, as long as they stay this close.
         tile: keep the scan's own resolution even though the weights have a working grid.
     """
 
@@ -50,31 +51,36 @@ class ToWorkingGridd(MapTransform):
         crop_to_body: bool,
         channels: int = 1,
         context_mm: float = 0,
+        max_step_mm: float = 0,
         tile: bool = False,
     ) -> None:
         super().__init__(keys)
         self.size, self.window, self.crop_to_body, self.channels, self.tile = size, window, crop_to_body, channels, tile
-        self.context_mm = context_mm if channels == 3 else 0
+        self.context_mm, self.max_step_mm = context_mm if channels == 3 else 0, max_step_mm
 
     def __call__(self, data: Data) -> Data:
         (key,), scan = self.keys, data["scan"]
-        voxels, affine = np.moveaxis(data[key].as_tensor().numpy(), 0, -1), data[key].affine.numpy()
+        volume, affine = data[key].as_tensor(), data[key].affine.numpy()
+        voxels = np.moveaxis(volume.cpu().numpy(), 0, -1)
         rows, columns = body_box(voxels[..., 0]) if self.crop_to_body else (slice(0, n) for n in voxels.shape[1:3])
         window = self.window or value_range(voxels)
         if window[0] == window[1]:
             raise InputError(f"{scan.source}: the image is blank.")
-        part = voxels[:, rows, columns]
-        size = part.shape[1:3] if self.tile or not self.size else self.size
+        slice_mm = float(np.linalg.norm(affine[:3, 0]))
+        step = int(np.clip(1.001 * self.max_step_mm / slice_mm, 1, len(voxels)))  # Headers round their spacing.
+        box = spaced_slices(len(voxels), step), rows, columns
+        part = volume[:, *box]
+        size = part.shape[2:] if self.tile or not self.size else self.size
         if self.size and tuple(self.size) != tuple(size):
             doubt = "It was tiled at its own resolution, but the weights were trained on images resized to {} x {}."
             scan = replace(scan, warnings=(*scan.warnings, f"{doubt.format(*self.size)} Do not trust the figures."))
 
-        image = _resize_slices(part, size, window)
+        image = resize_slices(part, size, window, torch.device(data.get("working_device", volume.device)))
         if self.context_mm:
-            image = _with_neighbours(image[0], max(1, round(self.context_mm / np.linalg.norm(affine[:3, 0]))))
+            image = _with_neighbours(image[0], max(1, round(self.context_mm / (step * slice_mm))))
         elif len(image) != self.channels:
             image = image.mean(dim=0, keepdim=True).expand(self.channels, -1, -1, -1)
-        return data | {"scan": scan, key: MetaTensor(image, torch.tensor(affine @ _from_box(rows, columns, size)))}
+        return data | {"scan": scan, key: MetaTensor(image, torch.tensor(affine @ affine_of(box, size)))}
 
 
 class LabelToImageGridd(MapTransform):
@@ -86,10 +92,10 @@ class LabelToImageGridd(MapTransform):
     def __call__(self, data: Data) -> Data:
         (key,), image = self.keys, data["image"]
         states = np.concatenate([data[key].as_tensor().numpy() == state for state in (1, -1)])
-        if box := _box_of(image, data["scan"].grid.axial_affine, states.shape[1:]):
-            shares = _resize_slices(np.moveaxis(states, 0, -1)[:, *box], image.shape[2:], (0, 1))
+        if box := box_of(image, data["scan"].grid.axial_affine, states.shape[1:]):
+            shares = resize_slices(torch.from_numpy(states)[:, *box], image.shape[2:], (0, 1), image.device)
         else:
-            shares = _resample(on_scan_grid(states, data["scan"]), image.affine, image.shape[1:]).half()
+            shares = resample(on_scan_grid(states, data["scan"]), image.affine, image.shape[1:]).half()
         inside, unknown = shares.chunk(2)
         return data | {key: MetaTensor(inside.masked_fill(unknown > 0.5, _UNKNOWN), image.affine)}
 
@@ -99,7 +105,7 @@ class FromWorkingGridd(MapTransform):
 
     A region counts only within its outer one. Among regions side by side, the highest positive logit wins. Logits are
     interpolated, not labels, so edges are as smooth as the scan's grid allows. An item's ``lung_mask``, a path,
-    replaces the first region.
+    replaces the first region. The work is done on the device of the logits, and the mask is on the CPU.
     """
 
     def __init__(self, regions: Regions, keys: KeysCollection = "pred") -> None:
@@ -109,73 +115,59 @@ class FromWorkingGridd(MapTransform):
     def __call__(self, data: Data) -> Data:
         (key,), scan = self.keys, data["scan"]
         shape, affine, given = scan.voxels.shape[:3], scan.grid.axial_affine, data.get("lung_mask")
-        mask = np.minimum(read_mask(given, scan, range(1, 6), LUNG_NAMES), 1) if given else np.zeros(shape, np.uint8)
-        if box := _box_of(data[key], affine, shape):
-            logits = data[key].as_tensor().cpu()
+        if box := box_of(data[key], affine, shape):
+            logits = data[key].as_tensor()
         else:
-            box = slice(None), slice(None)
-            logits = _resample(data[key] - _OUTSIDE_LOGIT, torch.tensor(affine), shape).cpu() + _OUTSIDE_LOGIT
-        for z, plane in enumerate(mask[:, *box]):
-            self._label_within(1 if given else 0, plane, logits[:, z].float())
-        return data | {key: on_scan_grid(mask[None], scan)}
+            box = spaced_slices(shape[0], 1), slice(None), slice(None)
+            logits = resample(data[key] - _OUTSIDE_LOGIT, torch.tensor(affine), shape) + _OUTSIDE_LOGIT
+        start = np.minimum(read_mask(given, scan, range(1, 6), LUNG_NAMES), 1) if given else np.zeros(shape, np.uint8)
+        mask = torch.from_numpy(start).to(logits.device)
+        planes = mask[:, *box[1:]]
+        enlarged = _EnlargedLogits(logits, box[0], planes.shape[1:])
+        for z, plane in enumerate(planes):
+            self._label_within(1 if given else 0, plane, plane == 1 if given else None, enlarged, z)
+        return data | {key: on_scan_grid(mask.cpu().numpy()[None], scan)}
 
-    def _label_within(self, outer: int, plane: np.ndarray, logits: torch.Tensor) -> None:
-        """Give the pixels of ``plane`` that have the value ``outer`` the values of the regions within it."""
-        if inner := [value for value in self.regions.children_of(outer) if logits[value - 1].max() > 0]:
-            free, best = plane == outer, np.float32(0)
-            for value in inner:
-                logit = _resize(logits[None, value - 1 : value], plane.shape)[0, 0].numpy()
-                np.copyto(plane, value, where=free & (logit > best))
-                best = np.maximum(logit, best, out=logit) if value != inner[-1] else best
-            for value in inner:
-                self._label_within(value, plane, logits)
-
-
-def _from_box(rows: slice, columns: slice, size: Sequence[int]) -> np.ndarray:
-    """The affine from the voxels of a box that was resized to ``size``, to those of the volume that it was cut from."""
-    steps = np.array([1, (rows.stop - rows.start) / size[0], (columns.stop - columns.start) / size[1]])
-    matrix = np.diag([*steps, 1])
-    matrix[:3, 3] = (0, rows.start, columns.start) + (steps - 1) / 2
-    return matrix
-
-
-def _box_of(tensor: MetaTensor, affine: np.ndarray, shape: Sequence[int]) -> tuple[slice, slice] | None:
-    """The rows and columns of a volume of which ``tensor`` is a plain resize, or None if it is anything else."""
-    matrix, size = np.linalg.solve(affine, tensor.affine.numpy()), tensor.shape[1:]
-    starts, stops = (
-        np.rint(matrix @ [*edge, 1] + 0.5).astype(int)[:3] for edge in ([-0.5] * 3, np.subtract(size, 0.5))
-    )
-    rows, columns = slice(starts[1], stops[1]), slice(starts[2], stops[2])
-    fits = size[0] == shape[0] and (starts >= 0).all() and (starts < stops).all() and (stops <= shape).all()
-    return (rows, columns) if fits and np.allclose(matrix, _from_box(rows, columns, size[1:]), atol=1e-3) else None
+    def _label_within(
+        self, outer: int, plane: torch.Tensor, free: torch.Tensor | None, logits: _EnlargedLogits, z: int
+    ) -> None:
+        """Give the ``free`` pixels of a slice, which have the value ``outer``, the values of the regions within it."""
+        inner = {v: own for v in self.regions.children_of(outer) if (own := logits.at(v - 1, z)) is not None}
+        if not inner:
+            return
+        best = functools.reduce(torch.maximum, inner.values())
+        free = best > 0 if free is None else (best > 0) & free
+        for value, own in inner.items():
+            wins = free
+            if len(inner) > 1:
+                wins = free & (own == best)
+                free = free & ~wins
+            plane.add_(wins.view(torch.uint8), alpha=value - outer)
+            self._label_within(value, plane, wins, logits, z)
 
 
-def _resample(tensor: MetaTensor, affine: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """``tensor`` on any other grid, with 0 wherever that reaches beyond it."""
-    values, covered = (
-        SpatialResample(padding_mode=padding, dtype=np.float32)(own, affine, tuple(shape)).as_subclass(torch.Tensor)
-        for own, padding in ((tensor.float(), "border"), (torch.ones_like(tensor[:1]).float(), "zeros"))
-    )
-    return values * (covered > 0.1)
+class _EnlargedLogits:
+    """The logits for each slice of a scan, from those of its ``slices``. Ask for them in order."""
 
+    def __init__(self, logits: torch.Tensor, slices: slice, size: Sequence[int]) -> None:
+        self.slices, self.last = slices, logits.shape[1] - 1
+        self.has_positive = (logits.amax(dim=(2, 3)) > 0).tolist()
 
-def _resize(planes: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
-    shrinks = any(new < old for new, old in zip(size, planes.shape[2:], strict=True))
-    return F.interpolate(planes, tuple(size), mode="bilinear", antialias=shrinks)
+        @functools.lru_cache(maxsize=3 * len(logits))
+        def resized(channel: int, index: int) -> torch.Tensor:
+            return resize(logits[channel, index, None, None].float(), size)[0, 0]
 
+        self.resized = resized
 
-def _resize_slices(volume: np.ndarray, size: Sequence[int], window: Sequence[float]) -> torch.Tensor:
-    """``(slices, rows, columns, channels)`` to ``(channels, slices, *size)``, with ``window`` mapped to 0..1."""
-    result = torch.empty((volume.shape[3], len(volume), *size), dtype=torch.half)
-    step = max(1, _CHUNK_PIXELS // volume[0].size)
-    for start in range(0, len(volume), step):
-        planes = volume[start : start + step]
-        if planes.dtype == np.uint8 and planes[0].size > _CHUNK_PIXELS:  # A photograph is too large for floats.
-            planes = _resize(torch.from_numpy(planes.copy()).permute(0, 3, 1, 2), size).permute(0, 2, 3, 1).numpy()
-        clipped = torch.from_numpy(planes.astype(np.float32, order="C")).clamp_(*window)
-        small = _resize(clipped.permute(3, 0, 1, 2).contiguous(), size)
-        result[:, start : start + step] = small.sub_(window[0]).div_(window[1] - window[0])
-    return result
+    def at(self, channel: int, z: int) -> torch.Tensor | None:
+        """A region's logits in a slice of the scan, or None if none of them is positive."""
+        below, beyond = divmod(max(0, z - self.slices.start), self.slices.step)
+        above = min(below + (beyond > 0), self.last)
+        if not (self.has_positive[channel][below] or self.has_positive[channel][above]):
+            return None
+        if below == above:
+            return self.resized(channel, below)
+        return self.resized(channel, below).lerp(self.resized(channel, above), beyond / self.slices.step)
 
 
 def _with_neighbours(grey: torch.Tensor, distance: int) -> torch.Tensor:
@@ -185,5 +177,5 @@ def _with_neighbours(grey: torch.Tensor, distance: int) -> torch.Tensor:
     """
     count = len(grey)
     distance = min(distance, count)
-    padded = grey[torch.arange(-distance, count + distance).clamp(0, count - 1)]
+    padded = grey[torch.arange(-distance, count + distance, device=grey.device).clamp(0, count - 1)]
     return padded.unfold(0, count, distance).permute(0, 3, 1, 2)

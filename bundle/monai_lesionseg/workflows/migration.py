@@ -38,6 +38,7 @@ def migrate_config(config: dict[str, Any], today: dict[str, Any]) -> dict[str, A
     if "nested" not in config:
         return config
     migrated = today | {key: _migrate_steps(value) for key, value in config.items() if key not in _PLUMBING}
+    migrated["follow_lungs"] = False
     names = list(config["regions"])
     migrated["within"] = dict(zip(names[1:], names, strict=False)) if config["nested"] else {}
     if steps := migrated.get("postprocessing", {}).get("transforms"):

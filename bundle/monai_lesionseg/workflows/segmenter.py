@@ -145,7 +145,7 @@ class Segmenter:
         """Read an item's ``image``, and make the network's input of it."""
         if item.get("given_mask"):
             return LoadChestMaskd()(self.model.load_scan(item))
-        return self.model.preprocessing(item)
+        return self.model.preprocessing(item | {"working_device": self.device})
 
     @torch.no_grad()
     def infer(self, cases: Sequence[Data]) -> None:
