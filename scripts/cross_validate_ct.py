@@ -30,6 +30,14 @@ def split_of(case: Case, half: int) -> str:
     return "slices" if case.image.match("ct-slices/*/*") else "volumes"
 
 
+def train_half(cases: list[Case], output: Path, half: int, network: str | None, settings: list[str]) -> Path:
+    """Train the run that will score this half, and give its folder."""
+    run = output / f"half-{half}"
+    write_bytes(run / "datalist.json", encode_datalist([replace(c, split=split_of(c, half)) for c in cases]))
+    train(run, run, task="ct", network=network, settings=settings)
+    return run
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder with the data sets")
@@ -44,11 +52,9 @@ def main() -> None:
     cases = read_cases(write_datalist(options.data, options.output / "labels"))
     scores: dict[str, list[CaseScore]] = {"volumes": [], "slices": []}
     for half in (1, 2):
-        run = options.output / f"half-{half}"
-        write_bytes(run / "datalist.json", encode_datalist([replace(c, split=split_of(c, half)) for c in cases]))
-        bundle = train(run, run, task="ct", network=options.network, epochs=options.epochs, settings=options.settings)
+        run = train_half(cases, options.output, half, options.network, [f"epochs={options.epochs}", *options.settings])
         for split, own in scores.items():
-            own += evaluate(run, run / split, split=split, bundle=bundle).scores
+            own += evaluate(run, run / split, split=split, bundle=run / "bundle").scores
     for split, own in scores.items():
         summary = summarize(own)
         print(f"{len(own)} {split}:", ", ".join(f"{name} {summary[name]:.3f}" for name in FIGURES))
