@@ -60,6 +60,14 @@ def test_what_is_no_infection_keeps_the_labels(batch, name):
         assert lung[0][changed].float().mean() == pytest.approx(0 if name == "Gas" else 1, abs=0.1)
 
 
+def test_faded_vessels_leave_lung_of_the_same_density(batch):
+    hu, lung, infection = painted("FewVessels", batch)
+    before, after = (own[lung[0] & ~infection[0]] for own in hu)
+    assert torch.equal(*lung) and torch.equal(*infection)
+    assert after.median() == pytest.approx(before.median(), abs=10)
+    assert (after > -600).sum() < (before > -600).sum()
+
+
 def test_even_tissue_takes_the_place_of_the_lungs(batch):
     hu, lung, _ = painted("EvenTissue", batch)
     assert not lung[1].any()

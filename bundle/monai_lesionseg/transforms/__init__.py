@@ -16,6 +16,7 @@ from monai_lesionseg.transforms.painting import (
     RandEffusionBatch,
     RandEmphysemaBatch,
     RandEvenTissueBatch,
+    RandFewVesselsBatch,
     RandFieldOfViewBatch,
     RandGasBatch,
     RandNoiseBatch,

@@ -63,6 +63,15 @@ class RandBreathBatch(RandPaintBatch):
         canvas.hu += canvas.reach * parenchyma * change
 
 
+class RandFewVesselsBatch(RandPaintBatch):
+    """Fade the vessels of healthy lung, as thick slices or poor perfusion do. Its density still tells it from air."""
+
+    def paint(self, canvas: Canvas, batch: Batch) -> None:
+        healthy = blur(blur((canvas.inside & (canvas.infection < 0.5)).float())) ** 4
+        faded = torch.sigmoid(4 * (canvas.field(40) + canvas.between(0, 2))) * canvas.between(0.7, 1)
+        canvas.blend(healthy * faded, canvas.healthy_hu + canvas.grain())
+
+
 class RandEmphysemaBatch(RandPaintBatch):
     """Darken parts of the healthy lung, from small holes to whole lobes. What lies between them is no ground glass."""
 
