@@ -24,12 +24,12 @@ from label_server import Server, serving
 from monai_lesionseg import predict
 from monai_lesionseg.choices import NETWORKS
 from monai_lesionseg.datasets.phantom import chest_phantom
-from monai_lesionseg.datasets.picture_phantoms import radiograph_phantom, skin_phantom
 from monai_lesionseg.io.grid import Grid
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.nifti import encode_nifti
 from monai_lesionseg.io.readers import read_image
 from monai_lesionseg.io.weights import sha256_of
+from picture_phantoms import radiograph_phantom, skin_phantom
 
 LABELS = {"left lung": 1, "right lung": 2, "infection": 3}
 PICTURES = {"cxr": radiograph_phantom((200, 256)), "skin": skin_phantom()}

@@ -131,7 +131,7 @@ def random_batch(lungs: Lungs, sides: torch.Tensor, warp: float) -> tuple[torch.
 
 def train(lungs: Lungs, setting: Setting) -> LobeNet:
     torch.manual_seed(0)
-    network = LobeNet().to(setting.device, memory_format=torch.channels_last_3d)
+    network = LobeNet().to(setting.device).to(memory_format=torch.channels_last_3d)
     optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, total_steps=setting.steps, pct_start=0.1)
     is_right = torch.arange(setting.batch_size, device=setting.device) < RIGHT_SHARE * setting.batch_size
@@ -148,7 +148,7 @@ def train(lungs: Lungs, setting: Setting) -> LobeNet:
         loss.backward()
         optimizer.step()
         schedule.step()
-    return network.to("cpu", memory_format=torch.contiguous_format).eval()
+    return network.cpu().to(memory_format=torch.contiguous_format).eval()
 
 
 def paintings(case: Image, random: np.random.Generator) -> Iterator[np.ndarray]:

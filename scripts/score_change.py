@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from monai_lesionseg import Change, Result, Segmenter
-from monai_lesionseg.datasets.follow_up import follow_up, healed
 from monai_lesionseg.measure.change import NEW, PERSISTING, RESOLVED
 from monai_lesionseg.measure.sides import INFECTION, LEFT, RIGHT, dividing_columns, right_side
+from simulated_follow_up import follow_up, healed
 
 
 def change_map(segmenter: Segmenter, first: Result, hu: np.ndarray, breath: float, seed: int) -> np.ndarray:

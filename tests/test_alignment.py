@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from monai_lesionseg.datasets.follow_up import follow_up, healed
 from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.measure.alignment import Lungs, align
 from monai_lesionseg.measure.change import NEW, PERSISTING, RESOLVED, describe_breath, drop_rims, map_change, volumes_of
+from simulated_follow_up import follow_up, healed
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +48,13 @@ def test_the_inside_of_the_lungs_is_aligned_to_half_a_cell(first, seed, breath):
         back = [ndimage.map_coordinates(moved, deformation.positions(z), order=1) for z in range(len(lung))]
         errors.append((back - place)[lung] / 10)
     assert np.linalg.norm(errors, axis=0).mean() < 2
+
+
+def test_a_lesion_that_only_one_mask_marks_does_not_deform_the_lungs(first):
+    missed = np.where((first.mask == 3) & (np.arange(112) >= 56), np.uint8(1), first.mask)
+    deformation = align(first, Lungs(first.hu, missed, first.affine)).deformation
+    moved = np.stack([deformation.positions(z) for z in range(len(missed))], axis=-3) - np.indices(missed.shape)
+    assert np.linalg.norm(moved[:, missed > 0].T * first.spacing, axis=1).max() < 1
 
 
 def test_erased_lesions_are_resolved_and_the_others_persist(first):

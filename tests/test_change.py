@@ -60,6 +60,26 @@ def test_a_list_of_pairs_grows_resumes_and_survives_a_bad_row(chest, finished, t
     assert float(rows["better"]["difference_infection_ratio"]) < 0
 
 
+def test_an_unforeseen_error_fails_only_its_pair(finished, tmp_path, monkeypatch):
+    def run_out_of_memory(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("monai_lesionseg.workflows.change.align", run_out_of_memory)
+    march, april = finished
+    (tmp_path / "pairs.tsv").write_text(f"case\tbefore\tafter\na\t{march}\t{april}\nb\t{april}\t{march}\n")
+    results = change(tmp_path / "pairs.tsv", output=tmp_path / "out")
+    assert ["MemoryError" in result.message for result in results] == [True, True]
+    assert (tmp_path / "out/summary.csv").read_text().count("failed") == 2
+
+
+def test_a_result_is_not_laid_over_another_scan_that_took_the_place_of_its_own(chest, finished, tmp_path):
+    scan = write_nifti(tmp_path / "scan.nii", chest.hu, chest.grid)
+    (case,) = measure_mask(scan, write_nifti(tmp_path / "mask.nii", chest.mask, chest.grid), tmp_path / "out")
+    write_nifti(scan, chest_phantom(chest.hu.shape, lesions=()).hu, chest.grid)
+    (result,) = change(case.folder, finished[1], tmp_path / "change")
+    assert (result.status, "has changed since" in result.message) == ("failed", True)
+
+
 def test_lungs_that_do_not_align_get_plain_differences_and_no_map(chest, tmp_path):
     segmenter = Segmenter()
     whole, part = (segmenter(hu, affine=chest.grid.axial_affine) for hu in (chest.hu, chest.hu[9:]))

@@ -10,11 +10,11 @@ from PIL import Image
 
 from builders import PATIENT, ct_slices, read_csv, run, write_nifti, write_series
 from monai_lesionseg import InputError, predict
-from monai_lesionseg.datasets.picture_phantoms import skin_phantom
 from monai_lesionseg.engines import SliceWindowInferer
 from monai_lesionseg.io.dicom_headers import AXIAL_CT
 from monai_lesionseg.io.tables import read_table
 from monai_lesionseg.workflows.cases import find_jobs
+from picture_phantoms import skin_phantom
 
 
 @pytest.fixture

@@ -158,6 +158,7 @@ def test_a_tilted_series_in_a_zip_is_corrected_in_its_nrrd_and_trained_on(phanto
     corrected = sitk.GetImageFromArray(phantom.mask)
     corrected.CopyInformation(sitk.ReadImage(tilted.folder / "mask.nrrd"))
     sitk.WriteImage(corrected, tilted.folder / "mask.nrrd")
+    assert [case.masks[0].path for case in read_cases(out)] == [tilted.folder / "mask.nrrd"]
     rows = [(result.case, result.input, "") for result in results]
     (result,) = measure_mask(write_list(tmp_path / "review.csv", ("case", "path", "mask"), *rows), None, out)
     assert (result.case, result.infection_ratio) == (tilted.case, phantom.ratio)

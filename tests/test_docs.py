@@ -12,8 +12,8 @@ import pytest
 
 from builders import ROOT, TINY, ct_slices, flags, load, settings, write_nifti, write_pictures, write_series
 from monai_lesionseg.cli import main
-from monai_lesionseg.datasets.picture_phantoms import radiograph_phantom
 from monai_lesionseg.io.readers import read_image
+from picture_phantoms import radiograph_phantom
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEED_REAL_DATA = ("results.md", "speed.md")

@@ -7,7 +7,7 @@ from PIL import Image
 
 from builders import read_csv, run
 from monai_lesionseg import predict
-from monai_lesionseg.datasets.picture_phantoms import skin_phantom
+from picture_phantoms import skin_phantom
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
 

@@ -4,8 +4,8 @@ from PIL import Image
 
 from monai_lesionseg import InputError
 from monai_lesionseg.datasets import load_split, read_cases
-from monai_lesionseg.datasets.picture_phantoms import radiograph_phantom, skin_phantom, ultrasound_phantom
 from monai_lesionseg.workflows.configs import Bundle
+from picture_phantoms import radiograph_phantom, skin_phantom, ultrasound_phantom
 
 GREY, LESION = ultrasound_phantom((48, 64))
 COLOUR, MOLE = skin_phantom((48, 64))

@@ -9,9 +9,9 @@ from pydicom import Dataset, encaps, uid
 from builders import dice, dicom_picture, settings, write_pictures
 from monai_lesionseg import InputError, predict
 from monai_lesionseg.choices import NETWORKS
-from monai_lesionseg.datasets.picture_phantoms import radiograph_phantom, skin_phantom, ultrasound_phantom
 from monai_lesionseg.workflows.configs import Bundle
 from monai_lesionseg.workflows.training import train
+from picture_phantoms import radiograph_phantom, skin_phantom, ultrasound_phantom
 
 PHANTOMS = {"cxr": radiograph_phantom((224, 256)), "breast": ultrasound_phantom(), "skin": skin_phantom()}
 

@@ -17,8 +17,8 @@ from builders import ROOT, load, read_csv, run, settings, write_pictures
 from monai_lesionseg import Segmenter, evaluate, predict
 from monai_lesionseg.cli import main
 from monai_lesionseg.datasets import read_cases
-from monai_lesionseg.datasets.picture_phantoms import radiograph_phantom, skin_phantom
 from monai_lesionseg.workflows.training import train
+from picture_phantoms import radiograph_phantom, skin_phantom
 
 RELEASE = "32dc60d"
 PROGRAM = """

@@ -15,7 +15,7 @@ from PIL import Image
 
 from builders import load, run, write_nifti
 from monai_lesionseg import InputError, Segmenter, predict
-from monai_lesionseg.datasets.picture_phantoms import radiograph_phantom, skin_phantom
+from picture_phantoms import radiograph_phantom, skin_phantom
 
 
 @pytest.fixture(scope="module")

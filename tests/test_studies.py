@@ -12,13 +12,13 @@ from builders import ROOT, TINY, load, read_csv, run, settings, write_dataset, w
 from monai_lesionseg import InputError, Segmenter, evaluate, predict
 from monai_lesionseg.choices import ALL_NETWORKS
 from monai_lesionseg.cli import main
-from monai_lesionseg.datasets.picture_phantoms import skin_phantom
 from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.networks.cost import cost_of
 from monai_lesionseg.studies.explanation import grad_cam
 from monai_lesionseg.studies.robustness import AddNoised
 from monai_lesionseg.workflows.configs import Bundle
 from monai_lesionseg.workflows.training import train
+from picture_phantoms import skin_phantom
 
 SETS = [f"--set={setting}" for setting in settings()]
 
@@ -203,15 +203,31 @@ def test_grad_cam_is_hottest_where_the_evidence_is():
         torch.testing.assert_close(grad_cam(network, "0", image, channel), image[channel] / image[channel].max())
 
 
+def heat_shares_by_autograd(network, layers, plane):
+    """Grad-CAM of infection from its definition, and the share of each layer's heat that lies on the prediction."""
+    features = []
+    for layer in layers:
+        network.get_submodule(layer).register_forward_hook(lambda _, __, output: features.append(output))
+    logits = network(plane[None].requires_grad_())[0, 1]
+    gradients = torch.autograd.grad((logits * logits.detach().sigmoid()).sum(), features)
+    for feature, gradient in zip(features, gradients, strict=True):
+        coarse = (gradient.mean(dim=(2, 3), keepdim=True) * feature.detach()).sum(dim=1, keepdim=True).relu()
+        heat = nn.functional.interpolate(coarse, logits.shape, mode="bilinear")[0, 0]
+        yield float(heat[logits > 0].sum() / heat.sum())
+
+
 @pytest.mark.parametrize("network", ["msdcanet", "mslunet"])
-def test_explain_takes_the_slice_with_most_infection(phantom, scan, tmp_path, network):
-    assert command("explain", scan, "--network", network, "--output", tmp_path) == 0
+def test_explain_gives_the_grad_cam_of_the_slice_with_most_infection(phantom, scan, tmp_path, network):
+    assert command("explain", scan, "--network", network, "--device", "cpu", "--output", tmp_path) == 0
     rows = read_csv(tmp_path / "gradcam.csv")
     assert [row["level"] for row in rows] == ["3", "4", "5"]
     assert abs(12 - int(rows[0]["slice"]) - (phantom.mask == 3).sum(axis=(1, 2)).argmax()) <= 1
-    found = Segmenter(network=network)(scan).axial_mask[-int(rows[0]["slice"]), *body_box(phantom.hu)] == 3
+    segmenter, z = Segmenter(network=network, device="cpu"), -int(rows[0]["slice"])
+    found = segmenter(scan).axial_mask[z, *body_box(phantom.hu)] == 3
     assert float(rows[0]["area_share"]) == pytest.approx(found.mean(), rel=0.05)
-    assert len({row["heat_share"] for row in rows}) == 3
+    plane = segmenter.prepare({"image": scan})["image"].as_tensor()[:, z].float()
+    expected = list(heat_shares_by_autograd(segmenter.network, [row["layer"] for row in rows], plane))
+    assert [float(row["heat_share"] or "nan") for row in rows] == pytest.approx(expected, rel=0.03, nan_ok=True)
     assert is_drawn(tmp_path / "gradcam.png")
     for wrong in (["--class", "liver"], ["--slice", 13]):
         assert command("explain", scan, *wrong, "--output", tmp_path) == 2

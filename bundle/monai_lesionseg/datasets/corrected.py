@@ -1,13 +1,13 @@
 """The corrected cases of a folder that ``predict`` and ``measure`` wrote, as a data set."""
 
-import filecmp
 from pathlib import Path
 
 from monai_lesionseg.datasets.case import Case, MaskFile
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.case_folder import CaseFolder
 from monai_lesionseg.io.discovery import is_present
 from monai_lesionseg.io.region_names import CHEST_NAMES
-from monai_lesionseg.io.register import CORRECTION, PREDICTION, REGISTER, Register, kept_copy
+from monai_lesionseg.io.register import REGISTER, Register
 
 
 def read_corrected(root: Path) -> list[Case] | None:
@@ -16,7 +16,7 @@ def read_corrected(root: Path) -> list[Case] | None:
         return None
     cases, labels = [], {str(value): name for value, name in CHEST_NAMES.items()}
     for name, entry in Register.of(root).cases.items():
-        if (mask := _corrected_mask(root / name)) is None:
+        if (mask := CaseFolder(root / name).correction) is None:
             continue
         if not is_present(Path(entry.path)):
             raise InputError(
@@ -31,12 +31,3 @@ def read_corrected(root: Path) -> list[Case] | None:
     if not cases:
         raise InputError(f"{root}: none of its cases is corrected. Edit a mask.nii.gz, or use lesionseg measure.")
     return cases
-
-
-def _corrected_mask(folder: Path) -> Path | None:
-    correction, prediction = kept_copy(folder, CORRECTION), kept_copy(folder, PREDICTION)
-    if (last := correction or prediction) is None:
-        return None
-    mask = folder / f"mask{''.join(last.suffixes)}"
-    is_edited = mask.is_file() and not filecmp.cmp(mask, last, shallow=False)
-    return mask if is_edited else correction

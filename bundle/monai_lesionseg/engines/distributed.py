@@ -55,13 +55,13 @@ def own_share[Item](work: Sequence[Item]) -> Sequence[Item]:
     return work[distributed.get_rank() :: distributed.get_world_size()]
 
 
-def gather[Item](part: Item) -> tuple[list[Item], bool]:
-    """Every process's part, and whether this process is the one that writes."""
+def gather[Item](part: Item) -> list[Item]:
+    """Every process's part, in the order of their ranks."""
     if not distributed.is_initialized():
-        return [part], True
+        return [part]
     parts = [part] * distributed.get_world_size()
     distributed.all_gather_object(parts, part)
-    return parts, distributed.get_rank() == 0
+    return parts
 
 
 def on_first_process[Outcome](step: Callable[[], Outcome]) -> Outcome:
@@ -72,7 +72,7 @@ def on_first_process[Outcome](step: Callable[[], Outcome]) -> Outcome:
             outcome = step()
         except (InputError, OSError) as error:
             outcome = error
-    first = gather(outcome)[0][0]
+    first = gather(outcome)[0]
     if isinstance(first, InputError | OSError):
         raise first
     return first

@@ -66,6 +66,10 @@ class Source:
     def __str__(self) -> str:
         return self.name
 
+    def digest(self) -> str:
+        """A quick hash by which the image is known again, also at another path."""
+        return self.files[-1].digest()
+
 
 @dataclass(frozen=True)
 class Shortfall:

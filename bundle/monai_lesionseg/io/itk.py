@@ -129,15 +129,20 @@ def _header_of(start: bytes) -> bytes:
     return start[: end.end()] if end else start
 
 
-def _grid_of(file: File, reader: Any, header: bytes) -> Grid:
-    axes = reader.GetDimension()
+def affine_of(image: Any) -> np.ndarray:
+    """From the voxels of a SimpleITK image, or of a reader's header, to RAS."""
+    axes = image.GetDimension()
     n = min(axes, 3)
     affine = np.eye(4)
-    affine[:n, :n] = (np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing())[:n, :n]
-    affine[:n, 3] = reader.GetOrigin()[:n]
+    affine[:n, :n] = (np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing())[:n, :n]
+    affine[:n, 3] = image.GetOrigin()[:n]
+    return LPS_TO_RAS @ affine
+
+
+def _grid_of(file: File, reader: Any, header: bytes) -> Grid:
     unit = _NRRD_UNIT.search(header)  # ITK ignores it.
     units = {b"m": "meter", b"um": "micron"}
-    return Grid.checked(file, reader.GetSize(), LPS_TO_RAS @ affine, units[unit[1]] if unit else "mm")
+    return Grid.checked(file, reader.GetSize(), affine_of(reader), units[unit[1]] if unit else "mm")
 
 
 def _check_stream(path: Path, offset: int) -> None:

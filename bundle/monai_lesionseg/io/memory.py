@@ -10,6 +10,7 @@ from nibabel.spatialimages import SpatialImage
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.grid import LPS_TO_RAS, MM_PER_UNIT, Grid
 from monai_lesionseg.io.image import Image, Source, require_finite
+from monai_lesionseg.io.itk import affine_of
 from monai_lesionseg.io.nifti import require_one_geometry, require_orientation
 from monai_lesionseg.io.pictures import as_voxels
 
@@ -78,8 +79,4 @@ def _from_simpleitk(image: Any) -> tuple[np.ndarray, np.ndarray | None]:
     import SimpleITK
 
     array = SimpleITK.GetArrayViewFromImage(image).swapaxes(0, image.GetDimension() - 1)
-    if image.GetDimension() != 3:
-        return array, None
-    affine = np.eye(4)
-    affine[:3] = np.c_[np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing(), image.GetOrigin()]
-    return array, LPS_TO_RAS @ affine
+    return array, affine_of(image) if image.GetDimension() == 3 else None

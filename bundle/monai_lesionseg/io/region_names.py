@@ -13,12 +13,15 @@ LOBE_NAMES = {
     5: "right lower lobe",
 }
 
+LOBE_INITIALS = {value: "".join(word[0] for word in name.split()).upper() for value, name in LOBE_NAMES.items()}
+"""Such as LUL for the left upper lobe."""
+
 _SYNONYMS = {
     **dict.fromkeys(("l", "lt"), "left"),
     **dict.fromkeys(("r", "rt"), "right"),
     **dict.fromkeys(("covid", "covid19", "pneumonia", "lesion", "opacity", "opacities", "infiltrate"), "infection"),
     **dict.fromkeys(("infections", "infected", "lesions", "infiltrates"), "infection"),
-    **{"".join(word[0] for word in name.split()): name for name in LOBE_NAMES.values()},
+    **{initials.lower(): LOBE_NAMES[value] for value, initials in LOBE_INITIALS.items()},
     "lungs": "lung",
     "superior": "upper",
     "inferior": "lower",

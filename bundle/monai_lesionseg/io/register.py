@@ -11,11 +11,10 @@ from typing import Any, Self
 
 from monai_lesionseg.errors import reading
 from monai_lesionseg.io.files import write_json
+from monai_lesionseg.io.output_folder import ledger_of
 from monai_lesionseg.io.tables import read_table
 
 REGISTER = ".lesionseg-cases.json"
-PREDICTION, CORRECTION = ".prediction", ".correction"
-"""In a case's folder, the stems of the copies of its predicted and its corrected mask."""
 
 _SCHEMA_VERSION = 1
 
@@ -64,8 +63,8 @@ class Register:
         register = cls._read(folder) if (folder / REGISTER).exists() else cls._from_summary(folder)
         held = sorted(report.parent.name for report in folder.glob("*/report.json"))
         cases = {name: entry for name, entry in register.cases.items() if entry.failure or (folder / name).is_dir()}
-        own = [name for name in held if name not in cases and (folder / name / ".lesionseg-case.json").exists()]
-        return cls(cases | {name: Entry() for name in own}, register.skipped)
+        copied_in = [name for name in held if name not in cases and ledger_of(folder / name, "case").exists()]
+        return cls(cases | {name: Entry() for name in copied_in}, register.skipped)
 
     def save(self, folder: Path) -> None:
         write_json(folder / REGISTER, {"schema_version": _SCHEMA_VERSION, **asdict(self)})
@@ -80,7 +79,7 @@ class Register:
     @classmethod
     def _from_summary(cls, folder: Path) -> Self:
         """Version 0.1.0 kept no register, but its summary names the inputs of its last call."""
-        if not (folder / ".lesionseg-summary.json").exists() or not (folder / "summary.csv").exists():
+        if not ledger_of(folder, "summary").exists() or not (folder / "summary.csv").exists():
             return cls()
         cases = {}
         for row in read_table(folder / "summary.csv", ["case", "status"]):
@@ -88,8 +87,3 @@ class Register:
             cases[row["case"]] = Entry(row["input"], os.path.realpath(row["input"]), failure=failure)
         skipped = read_table(folder / "skipped.csv", ["input", "reason"]) if (folder / "skipped.csv").exists() else []
         return cls(cases, [(row["input"], row["reason"]) for row in skipped])
-
-
-def kept_copy(case_folder: Path, stem: str) -> Path | None:
-    """A case's copy of its ``PREDICTION`` or its ``CORRECTION``."""
-    return next((path for suffix in (".nii.gz", ".png") if (path := case_folder / (stem + suffix)).is_file()), None)

@@ -6,6 +6,7 @@ Infection is hidden from all steps, so that a lesion that grew or shrank is not 
 SimpleITK gets each scan on its own axes, scaled to mm. Only the first guess uses the directions in the headers.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from monai_lesionseg.measure.boxes import bounding_box
+from monai_lesionseg.measure.metrics import dice
 from monai_lesionseg.measure.sides import INFECTION
 
 MIN_SHAPE_DICE = 0.92
@@ -115,11 +117,11 @@ def align(before: Lungs, after: Lungs) -> Alignment:
     if not (confirmed := correlation >= MIN_VESSEL_CORRELATION):
         transform = _match_outlines(first, second, affine)
 
-    dice = _dice(first.lung, _resample(second.lung, first.lung, transform))
-    if dice < MIN_LUNG_DICE or not (confirmed or shape_dice >= MIN_SHAPE_DICE):
+    lung_dice = _dice(first.lung, _resample(second.lung, first.lung, transform))
+    if lung_dice < MIN_LUNG_DICE or not (confirmed or shape_dice >= MIN_SHAPE_DICE):
         reason = "The lungs differ too much to be aligned. Check both masks, and that this is one patient."
-        return Alignment(None, reason, dice, correlation)
-    return Alignment(_as_deformation(transform, first.lung, before, after), None, dice, correlation)
+        return Alignment(None, reason, lung_dice, correlation)
+    return Alignment(_as_deformation(transform, first.lung, before, after), None, lung_dice, correlation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,13 +130,13 @@ class _Coarse:
 
     Attributes:
         lung, healthy: the share of each cell that is lung, and that is lung without infection.
-        vessels: how much brighter each cell is than the healthy lung around it, in standard deviations.
+        hu: each cell's mean density.
         directions: from the image's axes to RAS.
     """
 
     lung: sitk.Image
     healthy: sitk.Image
-    vessels: sitk.Image
+    hu: sitk.Image
     directions: np.ndarray
 
     @classmethod
@@ -162,12 +164,8 @@ class _Coarse:
 
         lung = average(plane > 0 for plane in mask)
         healthy = ndimage.minimum_filter(lung - average(plane == INFECTION for plane in mask), 3) > 0.7
-        hu = average(scan.hu[box])
-        surroundings = ndimage.gaussian_filter(hu * healthy, 2) / (ndimage.gaussian_filter(1.0 * healthy, 2) + 1e-6)
-        vessels = ndimage.gaussian_filter((hu - surroundings).clip(-150, 150) * healthy, 0.5)
-        vessels /= max(1, np.sqrt((vessels**2).sum() / max(1, healthy.sum())))
         directions = (scan.affine[:3, :3] / scan.spacing)[:, ::-1]
-        return cls(image(ndimage.gaussian_filter(lung, 0.7)), image(healthy), image(vessels), directions)
+        return cls(image(ndimage.gaussian_filter(lung, 0.7)), image(healthy), image(average(scan.hu[box])), directions)
 
     @property
     def points(self) -> np.ndarray:
@@ -239,9 +237,7 @@ def _demons(fixed: sitk.Image, moving: sitk.Image, shrink: float, iterations: in
 
 
 def _shrink(image: sitk.Image, factor: float) -> sitk.Image:
-    cells = ndimage.gaussian_filter(sitk.GetArrayViewFromImage(image), 0.4 * factor)
-    blurred = sitk.GetImageFromArray(cells)
-    blurred.CopyInformation(image)
+    blurred = _with_cells(image, ndimage.gaussian_filter(sitk.GetArrayViewFromImage(image), 0.4 * factor))
     size = np.ceil(np.divide(image.GetSize(), factor)).astype(int).clip(min=4)
     spacing = (np.array(image.GetSize()) - 1) * image.GetSpacing() / (size - 1)
     return sitk.Resample(blurred, size.tolist(), outputOrigin=image.GetOrigin(), outputSpacing=spacing.tolist())
@@ -252,14 +248,31 @@ def _resample(image: sitk.Image, grid: sitk.Image, transform: sitk.Transform) ->
 
 
 def _shared_vessels(first: _Coarse, second: _Coarse, transform: sitk.Transform) -> tuple[sitk.Image, sitk.Image]:
-    """Both scans' vessels on the first's grid, where both show healthy lung."""
-    weight = first.healthy * _resample(second.healthy, first.lung, transform)
-    return weight * first.vessels, weight * _resample(second.vessels, first.lung, transform)
+    """On the first's grid, how much brighter each scan is than the lung around, where both show healthy lung.
+
+    Demons would take any other difference for movement. So both are worked out on the very same cells, and each is
+    scaled to a standard deviation of 1.
+    """
+    shared = sitk.GetArrayFromImage(first.healthy * _resample(second.healthy, first.lung, transform)) > 0.5
+    nearby = ndimage.gaussian_filter(shared.astype(np.float32), 2) + 1e-6
+
+    def vessels(image: sitk.Image) -> sitk.Image:
+        hu = sitk.GetArrayViewFromImage(image)
+        surroundings = ndimage.gaussian_filter(hu * shared, 2) / nearby
+        cells = ndimage.gaussian_filter((hu - surroundings).clip(-150, 150) * shared, 0.5)
+        return _with_cells(image, cells / max(1, math.sqrt((cells**2).sum() / max(1, shared.sum()))))
+
+    return vessels(first.hu), vessels(_resample(second.hu, first.lung, transform))
+
+
+def _with_cells(grid: sitk.Image, cells: np.ndarray) -> sitk.Image:
+    image = sitk.GetImageFromArray(cells)
+    image.CopyInformation(grid)
+    return image
 
 
 def _dice(first: sitk.Image, second: sitk.Image) -> float:
-    a, b = (sitk.GetArrayViewFromImage(image) > 0.5 for image in (first, second))
-    return float(2 * (a & b).sum() / max(1, int(a.sum() + b.sum())))
+    return dice(*(sitk.GetArrayViewFromImage(image) > 0.5 for image in (first, second)))
 
 
 def _correlation(first: sitk.Image, second: sitk.Image) -> float:

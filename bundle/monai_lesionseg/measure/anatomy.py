@@ -82,7 +82,7 @@ class Anatomy:
             return 0
         return float(self.open_faces[0].max() - self.open_faces[1:].min(axis=1).max())
 
-    def parting(self, axis: int) -> float:
+    def separation(self, axis: int) -> float:
         """How clearly the lung falls into two parts along an axis, from 0 to 1."""
         return float(self._valley(axis).max())
 
@@ -108,12 +108,12 @@ class Anatomy:
         quarter = (rows.stop - rows.start) // 4
         tubes = ((areas > 0.001) & (areas < 0.012))[parts[:, rows.start + quarter : rows.stop - quarter]]
         has_tube = tubes[slices, :, self._middle_columns].any(axis=(1, 2))
-        return -_fall(has_tube)
+        return -_first_less_last_third(has_tube)
 
     def lungs_widen_downwards(self) -> float:
         """The rib cage is a cone: the change in the lungs' outer width from the upper slices to the lower ones."""
         spans = row_spans(self._both_lungs.any(axis=1)).sum(axis=1)
-        return _fall(spans) / spans.max() if len(spans) else 0
+        return _first_less_last_third(spans) / spans.max() if len(spans) else 0
 
     def heart_is_left(self) -> float:
         """In the front of the lower chest, the heart leaves less room for the left lung than for the right."""
@@ -173,7 +173,7 @@ def _aerated_lung(hu: np.ndarray) -> np.ndarray:
     return (sizes > 0.1 * sizes.max())[parts]
 
 
-def _fall(values: np.ndarray) -> float:
+def _first_less_last_third(values: np.ndarray) -> float:
     """The mean of the first third less the mean of the last third."""
     third = max(1, len(values) // 3)
     return float(values[:third].mean() - values[-third:].mean())

@@ -8,7 +8,6 @@ import numpy as np
 from monai_lesionseg.measure.density import Density, Histogram, density_of, histogram_of
 from monai_lesionseg.measure.lobes import Lobe, measure_lobes
 from monai_lesionseg.measure.severity import ZONE_SCORE_STEPS, score
-from monai_lesionseg.measure.tally import CONSOLIDATION_HU as CONSOLIDATION_HU
 from monai_lesionseg.measure.tally import HU, count_voxels, lung_and_infection
 
 MIN_LESION_ML, MIN_LESION_PIXELS = 0.1, 10

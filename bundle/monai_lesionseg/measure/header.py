@@ -47,7 +47,7 @@ def check_header(scan: Image) -> Image:
             f"{scan.source}: the anatomy contradicts the spacing in its header: {problem}. {_CONVERT_AGAIN}"
         )
     # A mirror image is also a possible patient, so this cannot be a refusal.
-    if shows_lungs and anatomy.is_long and anatomy.parting(2) > 0.4 and anatomy.heart_is_left() < -0.15:
+    if shows_lungs and anatomy.is_long and anatomy.separation(2) > 0.4 and anatomy.heart_is_left() < -0.15:
         warnings.append(
             "The heart seems to lie on the right. Unless disease or situs inversus explains that, the file is "
             "mirrored, and the figures of the left and the right lung are exchanged."
@@ -69,9 +69,9 @@ def _wrong_direction(anatomy: Anatomy) -> str | None:
         return None
     # A few slices say less than a whole chest, so they must say it more clearly.
     sure = 1.0 if anatomy.is_long else 1.7
-    if anatomy.parting(0) - anatomy.parting(2) > 0.5:
+    if anatomy.separation(0) - anatomy.separation(2) > 0.5:
         return "the lungs lie one above the other, so the body does not run from head to feet"
-    if anatomy.parting(1) - anatomy.parting(2) > 0.4 * sure:
+    if anatomy.separation(1) - anatomy.separation(2) > 0.4 * sure:
         return "the lungs lie one in front of the other, so the slices are turned and the sides unknown"
     if anatomy.spine_is_behind() < -0.4 * sure:
         return "the spine lies in front, so the slices are turned or flipped and the sides unknown"
@@ -87,6 +87,6 @@ def _wrong_size(anatomy: Anatomy) -> str | None:
         return f"the lungs would be {width:.0f} mm wide"
     length = len(anatomy.hu) * anatomy.spacing[0]
     is_too_flat = length < 0.45 * width and not anatomy.cut_ends(share=0.25)
-    if anatomy.parting(2) > 0.4 and (is_too_flat or height > 1.8 * width):
+    if anatomy.separation(2) > 0.4 and (is_too_flat or height > 1.8 * width):
         return f"the lungs would be {height:.0f} mm high and {width:.0f} mm wide"
     return None

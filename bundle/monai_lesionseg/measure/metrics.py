@@ -55,6 +55,12 @@ class Agreement:
         return 1 - (self.predicted - self.shared) / (self.total - self.true)
 
 
+def dice(a: np.ndarray, b: np.ndarray) -> float:
+    """The overlap of two bool arrays. Two empty ones agree fully."""
+    both = np.count_nonzero(a) + np.count_nonzero(b)
+    return float(2 * np.count_nonzero(a & b) / both) if both else 1.0
+
+
 def compare(truth: np.ndarray, prediction: np.ndarray, affine: np.ndarray) -> Agreement:
     """Compare two bool volumes. Distances are in the unit of ``affine``."""
     box = bounding_box(truth | prediction)

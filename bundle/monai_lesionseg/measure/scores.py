@@ -79,8 +79,12 @@ def intervals(scores: Sequence[CaseScore], patients: Sequence[str]) -> dict[str,
 
 
 @dataclass(frozen=True)
-class _Draws:
-    """Sums and means over cases, once for each row of ``counts``: how often each case is drawn. None is left out."""
+class _Bootstrap:
+    """Statistics over the cases, for many bootstrap samples at once. A value of None is left out.
+
+    Attributes:
+        counts: ``(samples, cases)``, how often each sample holds each case. A row of ones is the data set itself.
+    """
 
     counts: np.ndarray
 
@@ -102,7 +106,7 @@ class _Draws:
 def _figures(scores: Sequence[CaseScore], counts: np.ndarray) -> dict[str, np.ndarray]:
     if not scores:
         return {}
-    draws = _Draws(counts)
+    draws = _Bootstrap(counts)
     figures: dict[str, np.ndarray] = {}
     with np.errstate(divide="ignore", invalid="ignore"):
         for region in scores[0].regions:
@@ -110,7 +114,7 @@ def _figures(scores: Sequence[CaseScore], counts: np.ndarray) -> dict[str, np.nd
         return figures | dict(_ratio_figures(scores, draws))
 
 
-def _region_figures(scores: Sequence[CaseScore], region: str, draws: _Draws) -> Figures:
+def _region_figures(scores: Sequence[CaseScore], region: str, draws: _Bootstrap) -> Figures:
     parts = [score.regions[region] for score in scores]
     for metric in OVERLAPS:
         yield metric, draws.mean(getattr(part, metric) for part in parts)
@@ -131,7 +135,7 @@ def _region_figures(scores: Sequence[CaseScore], region: str, draws: _Draws) -> 
     yield "empty_cases", draws.sum(part.true == 0 for part in parts)
 
 
-def _ratio_figures(scores: Sequence[CaseScore], draws: _Draws) -> Figures:
+def _ratio_figures(scores: Sequence[CaseScore], draws: _Bootstrap) -> Figures:
     true, predicted = np.array([score.ratios for score in scores], float).T
     predicted = np.where(np.isnan(true), np.nan, np.nan_to_num(predicted))
     difference = 100 * (predicted - true)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from monai_lesionseg.measure.chest import CONSOLIDATION_HU, MIN_LESION_ML, MIN_LESION_PIXELS
+from monai_lesionseg.measure.chest import MIN_LESION_ML, MIN_LESION_PIXELS
+from monai_lesionseg.measure.tally import CONSOLIDATION_HU
 from monai_lesionseg.reports.pages import (
     CT_SEVERITY,
     SIZES,

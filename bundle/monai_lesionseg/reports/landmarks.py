@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import cc3d
 import numpy as np
 
+from monai_lesionseg.io.region_names import LOBE_INITIALS
 from monai_lesionseg.reports.pages import millilitres
-from monai_lesionseg.reports.regions import LOBE_INITIALS
 from monai_lesionseg.reports.stacks import Frame, Planes
 
 LARGE_LESION_ML = 1.0

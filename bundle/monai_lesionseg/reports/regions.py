@@ -7,11 +7,8 @@ from typing import Literal
 import numpy as np
 
 from monai_lesionseg.io.pictures import colour_of
-from monai_lesionseg.measure.lobes import LOBES
+from monai_lesionseg.io.region_names import CHEST_NAMES, LOBE_INITIALS
 from monai_lesionseg.measure.sides import INFECTION, RIGHT
-
-LOBE_INITIALS = {n: "".join(word[0] for word in f"{lobe}_lobe".split("_")).upper() for n, lobe in enumerate(LOBES, 1)}
-"""Such as LUL for the left upper lobe, by its value in a lobe mask."""
 
 _CODES_PER_LOBE = INFECTION + 1
 
@@ -47,7 +44,7 @@ def chest_regions(*, lobes: bool = False) -> list[Region]:
         Region(name, "lobe", (255, 255, 255), tuple(range(_CODES_PER_LOBE * lobe, _CODES_PER_LOBE * (lobe + 1))))
         for lobe, name in initials.items()
     ]
-    for label, name in enumerate(("left lung", "right lung", "infection"), start=1):
+    for label, name in CHEST_NAMES.items():
         colour = _RIGHT_LUNG_COLOUR if label == RIGHT else colour_of(label)
         codes = tuple(label + offset for offset in offsets)
         regions.append(Region(name, "lesion" if label == INFECTION else "lung", colour, codes))

@@ -1,6 +1,7 @@
 """``explain``: Grad-CAM at levels 3, 4 and 5, as in MS-DCANet's Figure 9."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,24 +48,17 @@ def grad_cam(network: nn.Module, layer: str, image: torch.Tensor, channel: int) 
 
 
 def explain(
-    image: PathLike,
-    output: PathLike,
-    *,
-    region: str | None = None,
-    slice_number: int | None = None,
-    task: str | None = None,
-    network: str | None = None,
-    bundle: PathLike | None = None,
-    device: str = "auto",
+    image: PathLike, output: PathLike, *, region: str | None = None, slice_number: int | None = None, **options: Any
 ) -> Study:
     """Draw where the network finds the evidence for a region, on the working grid.
 
     Args:
         region: the default is the last, such as infection.
         slice_number: counted from 1 at the head, as in the report. The default is the one with most of the region.
+        options: those of :class:`Segmenter`.
     """
     folder = StudyFolder(output, "gradcam")
-    segmenter = Segmenter(task=task, network=network, bundle=bundle, device=device)
+    segmenter = Segmenter(**options)
     net, regions = segmenter.network, segmenter.model.regions.names
     if (region := region or regions[-1]) not in regions:
         raise InputError(f"{region!r}: there is no such class. Choose from {', '.join(regions)}.")

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from monai_lesionseg.io.files import PathLike
+from monai_lesionseg.io.output_folder import OutputFolder
 from monai_lesionseg.io.tables import encode_table
 from monai_lesionseg.reports.summary import aligned, printable
-from monai_lesionseg.workflows.output_folder import OutputFolder
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,8 @@ class AddNoised(MapTransform):
         self.variance = variance
 
     def __call__(self, data: Data) -> Data:
-        image, random = (
-            data[self.keys[0]].float(),
-            torch.Generator().manual_seed(zlib.crc32(ascii(data["case"]).encode())),
-        )
+        image, seed = data[self.keys[0]].float(), zlib.crc32(ascii(data["case"]).encode())
+        random = torch.Generator().manual_seed(seed)
         if self.variance is None:
             image = torch.poisson(image.clamp(min=0) * _PHOTONS, random) / _PHOTONS
         else:

@@ -10,14 +10,18 @@ from typing import Any
 from monai_lesionseg import __version__
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.fingerprint import fingerprint
-from monai_lesionseg.io.readers import mask_sources
-from monai_lesionseg.io.register import CORRECTION, PREDICTION, Entry, kept_copy
+from monai_lesionseg.io.case_folder import CORRECTION, PREDICTION
+from monai_lesionseg.io.readers import mask_sources, read_mask
+from monai_lesionseg.io.register import Entry
+from monai_lesionseg.measure.metrics import dice
+from monai_lesionseg.measure.sides import INFECTION
 from monai_lesionseg.reports.writer import ReportWriter, mask_files
 from monai_lesionseg.transforms.tensors import Data
 from monai_lesionseg.workflows.cohort_folder import CohortFolder
 from monai_lesionseg.workflows.cohort_plan import takes_corrections
 from monai_lesionseg.workflows.cohort_results import CaseResult
 from monai_lesionseg.workflows.jobs import Job
+from monai_lesionseg.workflows.result import Result
 from monai_lesionseg.workflows.segmenter import Segmenter
 
 
@@ -44,7 +48,7 @@ class CaseWork:
         # A list that is run again must not put its old mask over what a person has done to the case since.
         is_new = given is not None and (correction is None or stamp != entry.given)
         mask = given if is_new else correction if self.takes_corrections else None
-        if mask is None and kept_copy(case.path, CORRECTION):
+        if mask is None and case.kept(CORRECTION):
             problem = f"{case.path}: it has a corrected mask, which this model cannot use. Choose another folder."
             job = replace(job, source=None, problem=problem)
 
@@ -74,7 +78,7 @@ class CaseWork:
         if item["given_mask"] and (
             case.prediction or case.edited_mask or job.listed_in or case.report.get("corrected")
         ):
-            report = report | {"corrected": True} | case.dice_against_prediction(result.scan, result.axial_mask)
+            report = report | {"corrected": True} | _correction_dice(result, case.prediction)
         files = self._writer(item)(job.name, result.scan, result.axial_mask, result.maps, report)
         if item["given_mask"]:
             case.replace_with_correction(files, item["key"], item.get("own_mask", {}))
@@ -106,6 +110,17 @@ class CaseWork:
     def _writer(self, item: Data) -> ReportWriter:
         model, options = self.segmenter.model, item["options"]
         return ReportWriter(model.labels, model.window, options["tags"], dicom=options["dicom"])
+
+
+def _correction_dice(corrected: Result, prediction: Path | None) -> dict[str, float | None]:
+    """The Dice of a corrected mask's infection and of its lung against the predicted mask, if there is one."""
+    if prediction is None:
+        return {"correction_dice": None, "correction_lung_dice": None}
+    mask, predicted = corrected.axial_mask, read_mask(prediction, corrected.scan)
+    return {
+        "correction_dice": dice(mask == INFECTION, predicted == INFECTION),
+        "correction_lung_dice": dice(mask > 0, predicted > 0),
+    }
 
 
 def _stamps(mask: Path) -> list[object]:

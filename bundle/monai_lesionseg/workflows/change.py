@@ -12,6 +12,7 @@ from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.dicom_headers import read_dataset, text_of
 from monai_lesionseg.io.files import PathLike, encode_json
 from monai_lesionseg.io.nifti import volume_files
+from monai_lesionseg.io.output_folder import OutputFolder
 from monai_lesionseg.measure.alignment import MIN_VESSEL_CORRELATION, Lungs, align
 from monai_lesionseg.measure.change import (
     BREATH_LIMIT,
@@ -25,7 +26,6 @@ from monai_lesionseg.measure.change import (
 from monai_lesionseg.measure.chest import Chest
 from monai_lesionseg.measure.coverage import cut_ends
 from monai_lesionseg.reports.change_page import change_page
-from monai_lesionseg.workflows.output_folder import OutputFolder
 from monai_lesionseg.workflows.result import SCHEMA_VERSION, Result
 
 

@@ -117,7 +117,7 @@ def run_cohort(
         )
         failures = {item["job"].name: outcome.message for item, outcome in zip(pending, shown, strict=True) if outcome}
 
-        shares, _ = gather([work.conclude(item, failures.get(item["job"].name, "")) for item in items])
+        shares = gather([work.conclude(item, failures.get(item["job"].name, "")) for item in items])
         results = {result.case: result for concluded in shares for result, _ in concluded}
         plan.folder.cases.update({result.case: entry for concluded in shares for result, entry in concluded})
         on_first_process(plan.folder.write_summary)

@@ -9,14 +9,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.case_folder import CaseFolder
 from monai_lesionseg.io.discovery import is_present
+from monai_lesionseg.io.output_folder import OutputFolder
 from monai_lesionseg.io.register import Entry, Register
 from monai_lesionseg.reports.summary import SUMMARY_FILES, summary_files
-from monai_lesionseg.workflows.case_folder import CaseFolder
 from monai_lesionseg.workflows.cases import Skipped
 from monai_lesionseg.workflows.cohort_results import CaseResult
 from monai_lesionseg.workflows.jobs import Job
-from monai_lesionseg.workflows.output_folder import OutputFolder
 
 # Names that a row has, or may come to have, so that a list's own column must not take them.
 _ROW_KEYS = ("case", "input", "status", "message", "warnings", "tags", "labels", "lobes", "corrected", "difference")

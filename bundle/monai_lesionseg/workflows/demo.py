@@ -1,6 +1,5 @@
 """``lesionseg demo``."""
 
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +10,12 @@ from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import PathLike
 from monai_lesionseg.io.hounsfield import LUNG_WINDOW
 from monai_lesionseg.io.nifti import encode_nifti
+from monai_lesionseg.io.output_folder import OutputFolder
 from monai_lesionseg.io.readers import read_image
 from monai_lesionseg.measure.sides import INFECTION
-from monai_lesionseg.reports.views import View
+from monai_lesionseg.reports.views import View, encode
 from monai_lesionseg.workflows.cohort import predict
 from monai_lesionseg.workflows.cohort_results import CaseResult
-from monai_lesionseg.workflows.output_folder import OutputFolder
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,7 @@ def demo(output: PathLike) -> Demo:
 
     mask = read_image(result.mask_path).voxels
     z = np.count_nonzero(phantom.mask == INFECTION, axis=(1, 2)).argmax()
-    picture = io.BytesIO()
-    View.of(phantom.hu[z], mask[z], phantom.grid.spacing[1:].tolist(), LUNG_WINDOW).overlay().save(picture, "PNG")
+    picture = View.of(phantom.hu[z], mask[z], phantom.grid.spacing[1:].tolist(), LUNG_WINDOW).overlay()
     overlay = Path(output) / "overlay.png"
-    OutputFolder(overlay.parent, "demo").replace({overlay.name: picture.getvalue()})
+    OutputFolder(overlay.parent, "demo").replace({overlay.name: encode(picture, "PNG")})
     return Demo(phantom.ratio, result, overlay)

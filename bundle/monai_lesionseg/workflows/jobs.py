@@ -44,8 +44,8 @@ class Job:
 
     @cached_property
     def digest(self) -> str:
-        """A hash by which the input is known again at another path."""
+        """That of the source, or empty if it cannot be read."""
         with contextlib.suppress(OSError, InputError):
             if self.source:
-                return self.source.files[-1].digest()
+                return self.source.digest()
         return ""

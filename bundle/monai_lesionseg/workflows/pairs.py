@@ -12,22 +12,22 @@ from tqdm import tqdm
 from monai_lesionseg import __version__
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.fingerprint import fingerprint
+from monai_lesionseg.io.case_folder import CaseFolder
 from monai_lesionseg.io.discovery import is_present, single_source
 from monai_lesionseg.io.files import File, PathLike
 from monai_lesionseg.io.image import Source
+from monai_lesionseg.io.output_folder import OutputFolder, ledger_of
 from monai_lesionseg.io.register import Entry, Register
-from monai_lesionseg.io.tables import listed_path, read_table
+from monai_lesionseg.io.tables import TABLE_SUFFIXES, listed_path, read_table
 from monai_lesionseg.reports.summary import SUMMARY_FILES
-from monai_lesionseg.workflows.case_folder import CaseFolder
 from monai_lesionseg.workflows.case_names import safe_name
 from monai_lesionseg.workflows.change import Change
 from monai_lesionseg.workflows.cohort_folder import CohortFolder, locked
 from monai_lesionseg.workflows.cohort_results import CaseResult, Results
-from monai_lesionseg.workflows.output_folder import OutputFolder
+from monai_lesionseg.workflows.pipeline import attempt
 from monai_lesionseg.workflows.result import Result
 from monai_lesionseg.workflows.segmenter import Segmenter
 
-_COHORT_LEDGER = ".lesionseg-summary.json"
 _COLUMNS = ("case", "before", "after")
 _NOT_IN_SUMMARY = ("upper", "middle", "lower", "density")
 """What the summary leaves out of each side, lobe and half, since it has every figure three times."""
@@ -61,7 +61,7 @@ def change(
     pairs = (
         _read_pairs(Path(before)) if after is None else [_Pair(folder.resolve().name, Path(before), Path(after), {})]
     )
-    is_taken = (folder / _COHORT_LEDGER).exists() if after else any(folder.glob("*/report.json"))
+    is_taken = ledger_of(folder, "summary").exists() if after else any(folder.glob("*/report.json"))
     if is_taken or (folder / "report.json").exists():
         raise InputError(f"{folder}: it holds results of another kind. Choose another output folder.")
     segmenter = Segmenter(**options)
@@ -106,7 +106,7 @@ class _Scan:
 
     @classmethod
     def at(cls, path: Path, rescale: tuple[float, float] | None) -> Self:
-        if (path / _COHORT_LEDGER).exists() and not OutputFolder(path).hashes:
+        if ledger_of(path, "summary").exists() and not OutputFolder(path).hashes:
             names = list(Register.of(path).cases)
             if len(names) != 1:
                 raise InputError(f"{path}: it holds the results of {len(names)} cases. Give the folder of one case.")
@@ -119,10 +119,16 @@ class _Scan:
             raise InputError(f"{path}: its scan is not known, which only predict and measure record. Give the scan.")
         if not is_present(Path(entry.path)):
             raise InputError(f"{path}: its scan is no longer at {entry.path}. Give the scan instead.")
+        source = single_source(entry.path, series=entry.series)
+        if entry.digest not in ("", source.digest()):
+            raise InputError(
+                f"{path}: its scan {entry.path} has changed since, so its mask may be another scan's. "
+                "Give the scan instead."
+            )
         mask = case.edited_mask or next((path / name for name in case.hashes if name.startswith("mask.")), path)
         lobes = path / "lobes.nii.gz" if case.report.get("lobes_source") == "given" else None
         weights = None if case.edited_mask else case.report.get("weights_sha256")
-        return cls(single_source(entry.path, series=entry.series), entry.options.get("rescale"), mask, lobes, weights)
+        return cls(source, entry.options.get("rescale"), mask, lobes, weights)
 
     def key(self) -> str:
         files = [*self.source.files, *(File(path) for path in (self.mask, self.lobes) if path)]
@@ -151,21 +157,23 @@ class _Pair:
     ) -> CaseResult:
         """Write the pair's results, unless the folder holds them already."""
         output = OutputFolder(folder, "change")
-        try:
+
+        def write() -> None:
             scans = [_Scan.at(path, rescale) for path in (self.before, self.after)]
             job = fingerprint(__version__, segmenter.fingerprint(), [scan.key() for scan in scans], in_cohort)
             if not output.holds(job):
                 Change(*(scan.result(segmenter) for scan in scans)).save(folder, job=job, in_cohort=in_cohort)
-        except (InputError, OSError) as error:
+
+        if failure := attempt(write, {"image": self.input}):
             with contextlib.suppress(OSError):  # Earlier results would pass for this pair's.
                 output.clear()
-            return CaseResult(self.name, self.input, str(error))
+            return CaseResult(self.name, self.input, failure.message)
         report = _read_report(folder)
         return CaseResult(self.name, self.input, " ".join(report["warnings"]), folder, report)
 
 
 def _read_pairs(table: Path) -> list[_Pair]:
-    if table.suffix.lower() != ".csv":
+    if table.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"{table}: give the second scan too, or give a CSV with the columns case, before and after.")
     pairs: dict[str, _Pair] = {}
     for row in read_table(table, _COLUMNS, ()):

@@ -10,12 +10,12 @@ import numpy as np
 from monai_lesionseg import __version__
 from monai_lesionseg.io.files import PathLike
 from monai_lesionseg.io.image import Image
+from monai_lesionseg.io.output_folder import OutputFolder
 from monai_lesionseg.measure.chest import LOBE_FIELDS, Chest
 from monai_lesionseg.measure.spread import Spread
 from monai_lesionseg.reports.writer import ReportWriter
 from monai_lesionseg.transforms.sizes import Sizes
 from monai_lesionseg.transforms.tensors import Data, mask_of
-from monai_lesionseg.workflows.output_folder import OutputFolder
 
 SCHEMA_VERSION = 1
 

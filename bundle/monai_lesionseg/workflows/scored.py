@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from monai_lesionseg import __version__
 from monai_lesionseg.io.files import encode_json
+from monai_lesionseg.io.output_folder import OutputFolder
 from monai_lesionseg.io.tables import encode_table
 from monai_lesionseg.measure.scores import CaseScore, intervals, summarize
 from monai_lesionseg.reports.gallery import Gallery
 from monai_lesionseg.reports.summary import printable
 from monai_lesionseg.transforms.tensors import Data
-from monai_lesionseg.workflows.output_folder import OutputFolder
 
 SCHEMA_VERSION = 1
 

@@ -5,14 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from monai_lesionseg.io.files import write_bytes
-from monai_lesionseg.io.image import Image
-from monai_lesionseg.io.readers import read_mask
-from monai_lesionseg.io.register import CORRECTION, PREDICTION, kept_copy
-from monai_lesionseg.measure.sides import INFECTION
-from monai_lesionseg.workflows.output_folder import OutputFolder
+from monai_lesionseg.io.output_folder import OutputFolder
+
+PREDICTION, CORRECTION = ".prediction", ".correction"
+"""The stems of the hidden copies of a case's predicted mask and of its corrected one."""
 
 _MASKS = ("mask.nii.gz", "mask.nrrd", "mask.png")
 
@@ -37,18 +34,22 @@ class CaseFolder(OutputFolder):
     @property
     def correction(self) -> Path | None:
         """The latest mask that a person made."""
-        return self.edited_mask or kept_copy(self.path, CORRECTION)
+        return self.edited_mask or self.kept(CORRECTION)
 
     @property
     def prediction(self) -> Path | None:
         """The mask that the network made. Version 0.1.0 kept no copy of it."""
-        if copy := kept_copy(self.path, PREDICTION):
+        if copy := self.kept(PREDICTION):
             return copy
         is_predicted = self.report.get("weights_sha256") and not self.edited_mask
         return next((self.path / name for name in _MASKS if is_predicted and (self.path / name).is_file()), None)
 
     def is_own_mask(self, path: Path) -> bool:
         return path.name in _MASKS and path.resolve().parent == self.path.resolve()
+
+    def kept(self, stem: str) -> Path | None:
+        """The copy that :meth:`keep` made of the ``PREDICTION`` or the ``CORRECTION``."""
+        return next((path for name in _MASKS if (path := self.path / name.replace("mask", stem)).is_file()), None)
 
     def keep(self, stem: str, files: Mapping[str, bytes]) -> None:
         """Keep the mask among a case's files as its ``PREDICTION`` or its ``CORRECTION``."""
@@ -68,7 +69,7 @@ class CaseFolder(OutputFolder):
         """
         files = {**files, **edited}
         self.require_replaceable(*(name for name in (*files, *self.hashes) if name not in edited))
-        if (prediction := self.prediction) and not kept_copy(self.path, PREDICTION):
+        if (prediction := self.prediction) and not self.kept(PREDICTION):
             self.keep(PREDICTION, {prediction.name: prediction.read_bytes()})
         self.keep(CORRECTION, files)
         self.replace(files, job)
@@ -76,20 +77,5 @@ class CaseFolder(OutputFolder):
     def clear(self) -> None:
         if self.correction is None:
             super().clear()
-            if not self.ledger.exists() and (prediction := kept_copy(self.path, PREDICTION)):
+            if not self.ledger.exists() and (prediction := self.kept(PREDICTION)):
                 prediction.unlink()
-
-    def dice_against_prediction(self, scan: Image, mask: np.ndarray) -> dict[str, float | None]:
-        """The Dice of a corrected mask's infection and of its lung. Two empty regions agree fully."""
-        if (prediction := self.prediction) is None:
-            return {"correction_dice": None, "correction_lung_dice": None}
-        predicted = read_mask(prediction, scan)
-        return {
-            "correction_dice": _dice(mask == INFECTION, predicted == INFECTION),
-            "correction_lung_dice": _dice(mask > 0, predicted > 0),
-        }
-
-
-def _dice(a: np.ndarray, b: np.ndarray) -> float:
-    both = np.count_nonzero(a) + np.count_nonzero(b)
-    return float(2 * np.count_nonzero(a & b) / both) if both else 1.0

@@ -9,6 +9,11 @@ from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import PARTIAL_PATTERN, write_bytes, write_json
 
 
+def ledger_of(folder: Path, purpose: str) -> Path:
+    """The file in which an :class:`OutputFolder` lists what it has written."""
+    return folder / f".lesionseg-{purpose}.json"
+
+
 class OutputFolder:
     """A folder that keeps a ledger of the files that lesionseg wrote into it, with their hashes.
 
@@ -19,7 +24,7 @@ class OutputFolder:
     """
 
     def __init__(self, path: Path, purpose: str = "case") -> None:
-        self.path, self.ledger = path, path / f".lesionseg-{purpose}.json"
+        self.path, self.ledger = path, ledger_of(path, purpose)
         try:
             ledger = json.loads(self.ledger.read_bytes())
             self.job: str | None = ledger["job"]
