@@ -3,6 +3,7 @@
 python scripts/ablate.py GRID DATASET --task TASK --output DIR [--epochs N] [--seeds N] [--recipe PAPER]
 
 The variants are those of the shipped network, or with --recipe those of the paper's, trained the paper's way.
+Each run keeps its last epoch, since the variants are scored on the split that would choose the best one.
 """
 
 import argparse
@@ -74,7 +75,7 @@ def main() -> None:
                 network=network,
                 recipe=options.recipe,
                 epochs=options.epochs,
-                settings=[*options.settings, *settings, f"seed={seed}"],
+                settings=["keep_best=false", *options.settings, *settings, f"seed={seed}"],
             )
             evaluate(options.dataset, run, split=options.split, bundle=bundle)
     print(compare([options.output / name for name in GRIDS[options.grid]], options.output))

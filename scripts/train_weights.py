@@ -56,7 +56,7 @@ def main() -> None:
     sources = write_datalist(options.data, options.runs / "ct-labels") if task == "ct" else dataset
     start: list[str] = []
     for number, stage in enumerate(STAGES[task, network], start=1):
-        settings = ["val_interval=50", *stage.split(), *start]
+        settings = ["val_interval=50", "keep_best=false", *stage.split(), *start]
         bundle = train(sources, run / f"stage-{number}", task=task, network=network, settings=settings)
         start = ["finetune=true", f"weights={bundle.resolve() / 'models/model.pt'}"]
 

@@ -13,6 +13,7 @@ import pytest
 from builders import ROOT, TINY, ct_slices, flags, load, settings, write_nifti, write_pictures, write_series
 from monai_lesionseg.cli import main
 from monai_lesionseg.io.readers import read_image
+from own_data import write_own_data
 from picture_phantoms import radiograph_phantom
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,10 +30,12 @@ def placeholders(phantom, scan, dataset, tmp_path_factory):
     masks = {"MASK": phantom.mask, "LUNGS": lung.astype(np.uint8), "LOBES": lobes}
     other = load(dataset / "lungs/c2.nii.gz") + load(dataset / "infection/c2.nii.gz")
     write_nifti(folder / "masks/c2.nii.gz", other.T, read_image(dataset / "lungs/c2.nii.gz").grid)
+    write_own_data(folder / "raw", "mr", "nnunet", 4)
     return {name: write_nifti(folder / f"{name}.nii.gz", mask, phantom.grid) for name, mask in masks.items()} | {
         "SCAN": scan,
         "SCANS": dataset / "images",
         "DATASET": dataset,
+        "RAW": folder / "raw",
         "MASKS": folder / "masks",
         "SERIES": write_series(folder / "series", ct_slices(phantom.hu, phantom.grid.spacing)),
         "XRAYS": write_pictures(folder / "xrays", [radiograph_phantom()]) / "images",

@@ -76,14 +76,14 @@ def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch
     reads = []
     monkeypatch.setattr(readers, "read_nifti", lambda file, **how: reads.append(file) or nifti.read_nifti(file, **how))
     straight = weights(train(dataset, tmp_path / "straight", **options))
-    assert len(reads) == len(set(reads)) == 9  # Each file is decoded once.
+    assert len(reads) == len(set(reads)) == 12  # Each file is decoded once.
 
     save = TrainingRun._keep_checkpoint
 
-    def die_in_the_second_epoch(self, trainer, saved):
+    def die_in_the_second_epoch(self, trainer):
         if trainer.state.epoch == 2:
             raise KeyboardInterrupt
-        save(self, trainer, saved)
+        save(self, trainer)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("monai_lesionseg.workflows.training_run.CHECKPOINT_SECONDS", 0)

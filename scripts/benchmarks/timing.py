@@ -32,7 +32,7 @@ def lesionseg(*arguments: object) -> list[object]:
     return ["-m", "monai_lesionseg", *arguments, "--output"]
 
 
-def monai_bundle(configs: Sequence[Path], *arguments: object) -> list[object]:
+def monai_bundle(configs: Sequence[object], *arguments: object) -> list[object]:
     return ["-m", "monai.bundle", "run", "--config_file", list(map(str, configs)), *arguments, "--output_dir"]
 
 

@@ -26,12 +26,12 @@ def read_folders(root: Path) -> list[Case] | None:
         if name not in images:
             raise InputError(f"{table}: the case {name!r} has no image in {root / 'images'}.")
         masks = tuple(MaskFile(found[name], _MASK_FOLDERS[kind]) for kind, found in folders.items() if name in found)
-        if not masks:
-            raise InputError(f"{images[name]}: it has no mask of that name in {' or '.join(folders)}.")
+        problem = "" if masks else f"{images[name]}: it has no mask of that name in {' or '.join(folders)}."
         if row.get("split") == "":
             raise InputError(f"{table}: the case {name!r} has no split.")
         split = split_name(row["split"]) if "split" in row else None
-        cases.append(Case(name, row.get("patient") or guess_patient(images[name]), images[name], masks, split))
+        patient = row.get("patient") or guess_patient(images[name])
+        cases.append(Case(name, patient, images[name], masks, split, problem=problem))
     return cases
 
 
@@ -44,9 +44,9 @@ def read_covid_ct_seg(root: Path) -> list[Case] | None:
     masks = images_by_key(folders["lung_and_infection_mask"], _covid_ct_seg_name)
     cases = []
     for name, image in images_by_key(scans, _covid_ct_seg_name).items():
-        if name not in masks:
-            raise InputError(f"{image}: it has no mask in {folders['lung_and_infection_mask']}.")
-        cases.append(Case(name, guess_patient(Path(name)), image, (MaskFile(masks[name], _COVID_CT_SEG_LABELS),)))
+        own = (MaskFile(masks[name], _COVID_CT_SEG_LABELS),) if name in masks else ()
+        problem = "" if own else f"{image}: it has no mask in {folders['lung_and_infection_mask']}."
+        cases.append(Case(name, guess_patient(Path(name)), image, own, problem=problem))
     return cases
 
 

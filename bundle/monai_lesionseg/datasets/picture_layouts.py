@@ -78,9 +78,10 @@ def _paired(images: Iterable[Path], masks: Mapping[str, Iterable[Path]], split: 
     cases = []
     for image in images:
         name = stem_of(image)
-        if missing := [label for label in masks if (label, name) not in by_name]:
-            raise InputError(f"{image}: it has no {missing[0]} mask. Add one of that name, or remove the image.")
-        cases.append(Case(name, name, image, tuple(mask for label in masks for mask in by_name[label, name]), split))
+        own = tuple(mask for label in masks for mask in by_name.get((label, name), ()))
+        missing = next((label for label in masks if (label, name) not in by_name), "")
+        problem = missing and f"{image}: it has no {missing} mask. Add one of that name, or remove the image."
+        cases.append(Case(name, name, image, own, split, problem=problem))
     return cases
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from monai_lesionseg.datasets.case import Case
@@ -21,7 +21,7 @@ def assign_splits(cases: Sequence[Case]) -> list[Case]:
     """Give every case a split, and refuse a patient who is in two.
 
     A case without one follows its patient's other cases. The rest are for training if ``val`` is given
-    already, and are otherwise divided 70:15:15.
+    already, and are otherwise divided 70:15:15. One or two patients are too few to spare any.
     """
     splits: dict[str, str] = {}
     for case in cases:
@@ -52,10 +52,15 @@ def _in_order(cases: Sequence[Case]) -> tuple[list[str], list[str]]:
     return sorted(slices, key=_natural_order), sorted({case.patient for case in cases} - slices, key=_fixed_shuffle)
 
 
-def _divide(patients: list[str]) -> dict[str, str]:
-    held_out = max(1, round(_HELD_OUT_SHARE * len(patients)))
-    val, test = held_out * (len(patients) > 1), held_out * (len(patients) > 2)
-    return dict(zip(patients, ["train"] * (len(patients) - val - test) + ["val"] * val + ["test"] * test, strict=True))
+def divide_at_random(patients: Iterable[str], *, test: bool) -> dict[str, str]:
+    """Each patient's split, whatever the order of their names. Without ``test``, only ``val`` is held out."""
+    return _divide(sorted(patients, key=_fixed_shuffle), test=test)
+
+
+def _divide(patients: list[str], *, test: bool = True) -> dict[str, str]:
+    count = max(1, round(_HELD_OUT_SHARE * len(patients))) if len(patients) > 2 else 0
+    held_out = ["val"] * count + ["test"] * count * test
+    return dict(zip(patients, ["train"] * (len(patients) - len(held_out)) + held_out, strict=True))
 
 
 def _natural_order(name: str) -> str:

@@ -103,14 +103,18 @@ class Wanted:
 
     Attributes:
         body_parts: the standard's terms for what single images may show. Any will do if there are none.
+        any_series: take series of these modalities in any plane.
+        channels: how many files, ending in ``_0000``, ``_0001`` and so on, make one image.
     """
 
     modalities: tuple[str, ...] = ("CT",)
     body_parts: tuple[str, ...] = ()
+    any_series: bool = False
+    channels: int = 1
 
     @property
     def is_series(self) -> bool:
-        return "CT" in self.modalities
+        return self.any_series or "CT" in self.modalities
 
     def why_not(self, dataset: Dataset) -> str | None:
         """What a file is instead, or None if it is wanted."""
@@ -118,6 +122,10 @@ class Wanted:
             return f"its modality is {modality}, not {' or '.join(self.modalities)}"
         if modality == "SEG":
             return None
+        if self.any_series:
+            if of_frame(dataset, 0, "PlanePositionSequence", "ImagePositionPatient") is None:
+                return "it has no position, so it is no slice of a series"
+            return "it is a scout (localizer)" if "LOCALIZER" in (dataset.get("ImageType") or ()) else None
         if self.is_series:
             return _why_not_axial_ct(dataset)
         part = str(dataset.get("BodyPartExamined") or "").upper()

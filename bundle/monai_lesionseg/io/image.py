@@ -55,6 +55,7 @@ class Source:
         name: the path to quote to the user.
         uid: the SeriesInstanceUID, which tells series in one folder apart; empty for a file on its own.
         listed_files: how many files a DICOMDIR lists for the series, if there is one.
+        channels: the source of each channel, if they have a file each.
     """
 
     name: str
@@ -62,6 +63,7 @@ class Source:
     files: tuple[File, ...]
     uid: str = ""
     listed_files: int = 0
+    channels: tuple[Source, ...] = ()
 
     def __str__(self) -> str:
         return self.name

@@ -1,6 +1,7 @@
 """NIfTI files. nibabel interprets the header; the voxels bypass it, through a faster gzip."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -29,19 +30,25 @@ def data_file(file: File) -> File | None:
     raise InputError(f"{file}: its voxels are in another file, {stem}.img, which must lie beside it. Copy the two.")
 
 
-def read_nifti(file: File, *, labels: bool = False) -> tuple[np.ndarray, Grid]:
+def count_volumes(file: File) -> int:
+    """How many volumes a file stacks on its further axes."""
+    with reading(file, "NIfTI"), _inflated(file) as stream:
+        return math.prod(_read_header(file, stream).get_data_shape()[3:])
+
+
+def read_nifti(file: File, *, labels: bool = False, stacked: bool = False) -> tuple[np.ndarray, Grid]:
     """The scaled voxels on the file's own axes, and their grid.
 
     Args:
         labels: it is a mask, whose geometry is checked against its image's and not here.
+        stacked: it may hold several volumes, and the voxels get a last axis for them.
     """
     with reading(file, "NIfTI"):
         with _inflated(file) as stream:
             header = _read_header(file, stream)
-        unit = header.get_xyzt_units()[0]
-        grid = Grid.checked(
-            file, header.get_data_shape(), header.get_best_affine(), unit if unit in MM_PER_UNIT else "mm"
-        )
+        unit, shape = header.get_xyzt_units()[0], header.get_data_shape()
+        shape, volumes = (shape[:3], [math.prod(shape[3:])]) if stacked else (shape, [])
+        grid = Grid.checked(file, shape, header.get_best_affine(), unit if unit in MM_PER_UNIT else "mm")
         if not labels:
             require_one_geometry(file, header, grid)
         stored = header.get_data_dtype()
@@ -50,8 +57,8 @@ def read_nifti(file: File, *, labels: bool = False) -> tuple[np.ndarray, Grid]:
         slope, intercept = header.get_slope_inter()
         scaled = slope is not None and (slope, intercept) != (1, 0)
         held = np.dtype(np.float32) if scaled or stored.kind == "f" or stored.itemsize > 4 else stored.newbyteorder("=")
-        grid.require_room(file, held.itemsize)
-        voxels = np.empty(grid.shape[::-1], held)
+        grid.require_room(file, held.itemsize, *volumes)
+        voxels = np.empty((*volumes, *grid.shape[::-1]), held)
 
         data = data_file(file)
         with _inflated(data or file) as stream:

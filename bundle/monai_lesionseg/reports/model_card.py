@@ -20,15 +20,17 @@ def trained_card(record: Mapping[str, Any]) -> str:
         "Started from": f"the weights with SHA-256 `{start}`" if start else "random weights",
         "Cases": f"{len(record['train'])} for training, {len(record['val'])} for validation",
         "Epochs": record["epochs"],
+        "Weights": f"those of epoch {record['kept_epoch']}, {record['kept_as']}",
         "Seed": config["seed"],
         "Versions": ", ".join(f"{name} {version}" for name, version in record["versions"].items()),
         **{name: f"{value:.4g}" for name, value in record["metrics"].items()},
     }
     rows = "".join(f"| {name} | {value} |\n" for name, value in facts.items())
+    plan = "\n".join(record["plan"])
     return (
         "# A bundle trained with lesionseg\n\n"
         "For research use only. Run it with `lesionseg predict SCAN --bundle THIS_FOLDER --output DIR`.\n\n"
-        f"| Fact | Value |\n|---|---|\n{rows}\n"
+        f"```\n{plan}\n```\n\n| Fact | Value |\n|---|---|\n{rows}\n"
         "Nothing is known of how it does on images unlike its training data. Before sharing it, add that data's "
         "source, credit and terms.\n"
     )

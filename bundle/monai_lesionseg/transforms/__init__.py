@@ -11,6 +11,7 @@ from monai_lesionseg.transforms.chest import LoadChestMaskd, MeasureChestd, Refu
 from monai_lesionseg.transforms.ensemble import CombineMembersd
 from monai_lesionseg.transforms.load import LoadScand, LoadTruthd
 from monai_lesionseg.transforms.logits import DropDistantPartsd, DropSmallPartsd, DropWeakPartsd, SmoothAcrossSlicesd
+from monai_lesionseg.transforms.own import LoadOwnScand, ToOwnGridd
 from monai_lesionseg.transforms.painting import (
     RandBreathBatch,
     RandEffusionBatch,

@@ -65,7 +65,7 @@ class LoadTruthd(MapTransform):
     def __init__(self, regions: Regions, labels: Mapping[str, str], keys: KeysCollection = "label") -> None:
         super().__init__(keys)
         self.regions, self.labels = regions, labels
-        self.region_of = {_plain(alias): name for name, aliases in regions.aliases.items() for alias in aliases}
+        self.region_of = {plain_name(alias): name for name, aliases in regions.aliases.items() for alias in aliases}
 
     def __call__(self, data: Data) -> Data:
         (key,) = self.keys
@@ -89,7 +89,7 @@ class LoadTruthd(MapTransform):
 
     def _meanings(self, path: str, labels: Mapping[str, str]) -> dict[int, str]:
         """The region that each value of a file stands for."""
-        named = {int(value): _plain(name) for value, name in labels.items() if int(value) != 0}
+        named = {int(value): plain_name(name) for value, name in labels.items() if int(value) != 0}
         if unknown := sorted(set(named.values()) - {*self.region_of, IGNORE}):
             raise InputError(
                 f"{path}: the label {unknown[0]!r} does not say which of {', '.join(self.regions.names)} it is. "
@@ -98,5 +98,5 @@ class LoadTruthd(MapTransform):
         return {value: self.region_of.get(name, IGNORE) for value, name in named.items()}
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return " ".join(name.lower().replace("_", " ").replace("-", " ").split())

@@ -74,17 +74,19 @@ def write_shipped_bundle(output: PathLike, task: str | None = None, network: str
 
 def upgrade_bundle(folder: Path) -> str:
     """Rewrite a bundle's configs in today's form, for MONAI Label and ``monai.bundle``, which read them as they are."""
-    bundle, originals = Bundle.choose(bundle=folder), folder / "configs-0.1.0"
-    inference = bundle.config()
-    if inference == json.loads((folder / "configs/inference.json").read_bytes()):
+    bundle = Bundle.choose(bundle=folder)
+    inference, training = bundle.config(), bundle.config("train.json")
+    stored = [json.loads((folder / "configs" / name).read_bytes()) for name in ("inference.json", "train.json")]
+    if stored == [inference, training]:
         return f"{folder}: it is up to date."
+    originals = folder / ("configs-0.1.0" if "nested" in stored[0] else "configs-before-upgrade")
     if not originals.exists():
         shutil.copytree(folder / "configs", originals)
     configs = {
         **{name: Bundle(ROOT).config(name) for name in _WITHOUT_MODEL},
-        "train.json": bundle.config("train.json"),
         "metadata.json": metadata_of(inference, bundle.config("metadata.json")),
-        "inference.json": inference,  # This one is last, since it marks the end.
+        "inference.json": inference,
+        "train.json": training,  # This one is last, since it marks the end.
     }
     for name, config in configs.items():
         write_json(folder / "configs" / name, config)
@@ -105,15 +107,16 @@ def metadata_of(inference: Config, metadata: Config) -> Config:
     model: Model = resolve(ConfigParser(copy.deepcopy(inference)), "model")
     (channels, *size), grid = model.input_shape, working_grid_of(model)
 
-    def tensor(kind: str, dtype: str, count: int, meanings: Iterable[str]) -> Config:
+    def tensor(kind: str, dtype: str, count: int, meanings: Iterable[tuple[object, str]]) -> Config:
         facts = {"type": "image", "format": kind, "modality": model.modalities[0], "num_channels": count}
         facts |= {"spatial_shape": size, "dtype": dtype, "value_range": [], "is_patch_data": False}
-        return facts | {"channel_def": {str(n): meaning for n, meaning in enumerate(meanings)}}
+        return facts | {"channel_def": {str(n): meaning for n, meaning in meanings}}
 
     inputs = ["slice below", "image", "slice above"] if grid and grid.context_mm else ["image"] * channels
+    inputs = names if len(names := inference.get("channel_names", ())) == channels else inputs
     outputs = {
-        "mask": tensor("segmentation", "uint8", 1, ["background", *model.labels.values()]),
-        "pred": tensor("classes", "float32", len(model.regions.names), model.regions.names),
+        "mask": tensor("segmentation", "uint8", 1, [(0, "background"), *model.labels.items()]),
+        "pred": tensor("classes", "float32", len(model.regions.names), enumerate(model.regions.names)),
     }
     description = f"Segmentation of {', '.join(model.labels.values())} in a {model.subject}"
     return metadata | {
@@ -121,7 +124,7 @@ def metadata_of(inference: Config, metadata: Config) -> Config:
         "description": description,
         "network": inference["network_def"]["_target_"],
         "network_data_format": {
-            "inputs": {"image": tensor("magnitude", "float32", channels, inputs)},
+            "inputs": {"image": tensor("magnitude", "float32", channels, enumerate(inputs))},
             "outputs": outputs,
         },
     }

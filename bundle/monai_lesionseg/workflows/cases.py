@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from monai_lesionseg.errors import InputError
+from monai_lesionseg.io.channels import join_channels
 from monai_lesionseg.io.dicom_headers import Wanted
 from monai_lesionseg.io.discovery import Found, discover, is_present
 from monai_lesionseg.io.image import stem_of
@@ -91,7 +92,8 @@ def read_list(table: Path, mask_columns: Sequence[str] = MASK_OPTIONS) -> list[J
 
 def _discovered(path: Path, wanted: Wanted, ignore: Collection[Path] = ()) -> Found:
     try:
-        return discover(path, wanted, ignore)
+        found = discover(path, wanted, ignore)
+        return replace(found, sources=join_channels(found.sources, wanted.channels))
     except InputError as error:
         return Found(unreadable=[(str(path), str(error))])
 
@@ -107,6 +109,7 @@ def _jobs_of(row: Job, found: Found) -> list[Job]:
     jobs = []
     for source in found.sources:
         name = stem_of(PurePath(source.name))
+        name = name.rpartition("_")[0] if source.channels else name
         if source.format == "dicom":
             # The folders deep in an export are called SE1 or the like, and its files IM1. The top one is the case.
             below = PurePath(source.name).relative_to(root).parts

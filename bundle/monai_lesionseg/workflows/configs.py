@@ -28,7 +28,7 @@ class Bundle:
     """A folder with configs and weights, and the overlays that go on top of each config."""
 
     root: Path
-    overlays: tuple[Path, ...] = ()
+    overlays: tuple[Path | Config, ...] = ()
 
     @classmethod
     def choose(
@@ -63,9 +63,10 @@ class Bundle:
         overlays = f"configs/tasks/{task}.json", f"configs/networks/{network or DEFAULT_NETWORKS[task]}.json"
         return cls(ROOT, tuple(ROOT / name for name in overlays if (ROOT / name).exists()))
 
-    def under(self, *overlays: PathLike) -> Bundle:
+    def under(self, *overlays: PathLike | Config) -> Bundle:
         """The bundle under further overlays. A relative path is one of the root's configs."""
-        return replace(self, overlays=(*self.overlays, *(ROOT / "configs" / path for path in overlays)))
+        further = (own if isinstance(own, dict) else ROOT / "configs" / own for own in overlays)
+        return replace(self, overlays=(*self.overlays, *further))
 
     def config(self, name: str = "inference.json") -> Config:
         """One of the bundle's configs, in today's form, under the overlays."""
@@ -74,7 +75,8 @@ class Bundle:
         parser = ConfigParser(migrate_config(own, today))
         for overlay in self.overlays:
             with reading(overlay, "an overlay of the config"):
-                for key, value in ConfigParser.load_config_file(overlay).items():
+                content = overlay if isinstance(overlay, dict) else ConfigParser.load_config_file(overlay)
+                for key, value in copy.deepcopy(content).items():
                     merge_kv(parser, key, value)
         return parser.get()
 
@@ -105,6 +107,27 @@ def needed_by(config: Mapping[str, Any], ids: Iterable[str]) -> Config:
         references = [ref for key in waiting for ref in ReferenceResolver.find_refs_in_config(config[key], key)]
         waiting = {ReferenceResolver.split_id(ref)[0] for ref in references}
     return {key: copy.deepcopy(value) for key, value in config.items() if key in needed}
+
+
+def under_changes(overlay: Config, asked: Config, default: Config) -> Config:
+    """An overlay, as if it had come before the overlays and overrides that turned ``default`` into ``asked``."""
+    return {key: _rebased(key, asked.get(key, ...), default.get(key, ...), part) for key, part in overlay.items()}
+
+
+def _rebased(key: str, own: Any, old: Any, new: Any) -> Any:
+    """``new``, with the changes that turned ``old`` into ``own``. An ellipsis stands for a part that is missing."""
+    if own == old:
+        return new
+    if all(isinstance(part, dict) for part in (own, old, new)) and own.get("_target_") == old.get("_target_"):
+        parts = under_changes(new | {name: ... for name in own if name not in new}, own, old)
+        return {name: part for name, part in parts.items() if part is not ...}
+    if key == "transforms" and all(isinstance(part, list) for part in (own, old, new)):
+        if own[: len(old)] == old:
+            added = own[len(old) :]
+            return new if new[-len(added) :] == added else new + added
+        if len(own) == len(old) and own[len(new) :] == old[len(new) :]:
+            return [*(_rebased("", *steps) for steps in zip(own, old, new, strict=False)), *new[len(own) :]]
+    return own
 
 
 def announce(outcome: Any) -> None:

@@ -1,6 +1,5 @@
-"""Bring the configs that version 0.1.0 stored, which are ``schema_version`` 1, to today's form."""
+"""Bring the configs that earlier releases stored to today's form."""
 
-from collections.abc import Mapping
 from typing import Any
 
 _TRANSFORMS = "monai_lesionseg.transforms."
@@ -23,6 +22,9 @@ _PLUMBING |= {
 }
 """The ids that only wired the parts together. Today's take their place."""
 
+_TRAINING_PLUMBING = {"amp", "bf16", "cpu_has_bf16", "workers", "training_run", "train", "validate", "initialize"}
+"""Those that have changed since, with the batches moving to the network's device."""
+
 _GONE = ("AdaptToAerationd", "CheckWeightsd", "LoadGivenMasksd")
 _RENAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "DropStrayLungd": ("DropSmallPartsd", {"min_share": 0.02}),
@@ -35,6 +37,8 @@ _RENAMED: dict[str, tuple[str, dict[str, Any]]] = {
 
 def migrate_config(config: dict[str, Any], today: dict[str, Any]) -> dict[str, Any]:
     """A bundle's config with its own model and settings in today's plumbing. A current config is left as it is."""
+    if "nested" not in config and "cpu_has_bf16" in config:
+        return today | {key: value for key, value in config.items() if key not in _TRAINING_PLUMBING}
     if "nested" not in config:
         return config
     migrated = today | {key: _migrate_steps(value) for key, value in config.items() if key not in _PLUMBING}
@@ -65,16 +69,3 @@ def _migrate_steps(value: Any) -> Any:
 
 def _transform_name(value: Any) -> str | None:
     return str(value.get("_target_")).removeprefix(_TRANSFORMS) if isinstance(value, dict) else None
-
-
-def migrate_record(record: dict[str, Any], today: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's record, such that the command that started the run still resumes it under today's defaults."""
-    if record["schema_version"] > 1:
-        return record
-    chosen = ["task", "labels", "regions", "channels", "grid_size", "roi_size", "window", "network_def"]
-    chosen += ["seed", "batch_size", "learning_rate", "optimizer", "finetune"]
-    return {
-        **today,
-        "train": record["train"],
-        "config": today["config"] | {key: record["config"][key] for key in chosen},
-    }

@@ -1,20 +1,26 @@
 """``prepare`` and ``train``: fronts to the data sets and to ``train.json``."""
 
 import copy
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from monai_lesionseg.choices import RECIPES
+from monai.bundle import ConfigParser
+
+from monai_lesionseg.choices import ALL_NETWORKS, RECIPES, TASKS
 from monai_lesionseg.datasets import encode_datalist, read_cases
 from monai_lesionseg.engines.distributed import is_torchrun
 from monai_lesionseg.errors import InputError
 from monai_lesionseg.io.files import PathLike, Paths, as_paths, write_bytes
-from monai_lesionseg.workflows.configs import Bundle, resolve
+from monai_lesionseg.workflows.configs import ROOT, Bundle, Config, resolve, under_changes
 from monai_lesionseg.workflows.overrides import override
+from monai_lesionseg.workflows.planning import make_plan, needs_plan, own_regions
+from monai_lesionseg.workflows.released_runs import read_record, restored
+from monai_lesionseg.workflows.training_run import parser_of_monai_bundle
+
+_NAME_THE_TASK = ("task", "regions", "finetune")
 
 
 def prepare(dataset: Paths, output: PathLike) -> str:
@@ -49,6 +55,8 @@ def train(
 ) -> Path:
     """Run ``train.json``, as ``lesionseg train`` does, and give the folder of the trained bundle.
 
+    Without a task, a bundle or fine-tuning, a data set that is not of chest CTs gets settings that are planned from it.
+
     Args:
         recipe: a paper's. It also trains that paper's network, unless another is named.
         overlays: JSON or YAML files whose ids replace those of the config.
@@ -58,28 +66,26 @@ def train(
         raise InputError(f"{recipe!r}: there is no such recipe. Choose from {', '.join(RECIPES)}.")
     if recipe and not (network or bundle or finetune):
         network = f"{recipe}_paper"
-    chosen, labels = Bundle.choose(task, network, bundle, trained=finetune), {}
-    if own_labels:
-        on_ct = "CT" in chosen.config("train.json")["modalities"]
-        chosen = chosen.under("tasks/own_labels.json", *["tasks/own_volumes.json"] * on_ct)
-        labels = _labels_of(as_paths(dataset))
-    if recipe:
-        chosen = chosen.under(f"recipes/{recipe}.json")
-    if is_torchrun():
-        chosen = chosen.under("multi_gpu_train.json")
-    parser = chosen.under(*(Path(path).absolute() for path in overlays)).open(
-        "train.json",
-        dataset_dir=as_paths(dataset),
-        output_dir=Path(output),
-        device=device,
-        epochs=epochs,
-        finetune=finetune,
-        **labels,
-    )
-    if tile:
-        parser["grid_size"] = None
-    for setting in settings:
-        override(parser, setting)
+    chosen = Bundle.choose(task, network, bundle, trained=finetune)
+    further = [f"recipes/{recipe}.json"] * bool(recipe) + ["multi_gpu_train.json"] * is_torchrun()
+    options: Config = {"dataset_dir": as_paths(dataset), "output_dir": Path(output), "device": device}
+    options |= {"epochs": epochs, "finetune": finetune}
+
+    def opened(derived: Sequence[PathLike | Config], settings: Sequence[str]) -> ConfigParser:
+        own = (Path(path).absolute() for path in overlays)
+        parser = chosen.under(*derived, *further, *own).open("train.json", **options)
+        if tile:
+            parser["grid_size"] = None
+        for setting in settings:
+            override(parser, setting)
+        return parser
+
+    if (record := read_record(Path(output))) and record["by_earlier_release"]:
+        parser, default = opened([], settings), chosen.config("train.json")
+        parser.update(restored(record, parser.get(), default, dataset, any_network=not (network or bundle)))
+    else:
+        asked = opened([], [setting for setting in settings if setting.partition("=")[0] in _NAME_THE_TASK]).get()
+        parser = opened(_derived(dataset, asked, own_labels=own_labels, may_plan=not (task or bundle)), settings)
     parser.resolve_macro_and_relative_ids()
     parser["training_run#config"] = MappingProxyType(copy.deepcopy(parser.get()))  # MONAI looks into dicts alone.
     for config_id in ("initialize", "training", "finalize"):
@@ -88,13 +94,40 @@ def train(
     return Path(output) / "bundle"
 
 
-def _labels_of(dataset: Sequence[Path]) -> dict[str, Any]:
-    """The config's ``labels`` and ``regions`` for the names in a data set, numbered from 1 in their own order."""
-    pairs = {
-        (int(value), name) for case in read_cases(dataset) for mask in case.masks for value, name in mask.labels.items()
-    }
-    names = list(dict.fromkeys(name for value, name in sorted(pairs) if value))
-    # $, @ and # mean things to MONAI.
-    if odd := [name for name in names if not re.fullmatch(r"\w[\w .,()/+'-]*", name)]:
-        raise InputError(f"{dataset[0]}: the label {odd[0]!r} cannot stand in a config. Name it in letters and digits.")
-    return {"labels": {str(n): name for n, name in enumerate(names, 1)}, "regions": {name: [name] for name in names}}
+def adapt_under_monai_bundle() -> None:
+    """Do for the config that ``monai.bundle`` is running what :func:`train` does before it opens its own.
+
+    It gets the plan for its data set, or the recipe of an earlier release's run. What its user has changed stays.
+    """
+    parser = parser_of_monai_bundle()
+    if "training_run#config" in parser or (dataset := parser.get_parsed_content("dataset_dir")) is None:
+        return
+    asked = parser.get()
+    if (record := read_record(Path(str(parser.get_parsed_content("output_dir"))))) and record["by_earlier_release"]:
+        parser.update(restored(record, asked, _shipped_like(asked), dataset, any_network=False))
+    elif "_meta_#generated_by" not in parser:  # A generated bundle has its settings.
+        default = Bundle(ROOT).config("train.json")
+        for plan in _derived(dataset, asked, own_labels=False, may_plan=True):
+            parser.update(under_changes(plan, asked, default))
+    parser.parse()
+
+
+def _shipped_like(config: Config) -> Config:
+    """The shipped config with the task and the kind of network that this one has."""
+    task = config["task"] if config["task"] in TASKS else None
+    shipped = [Bundle.choose(task, network, trained=False).config("train.json") for network in ALL_NETWORKS]
+    arguments = config["network_def"].items()
+    return max(shipped, key=lambda own: sum(pair in arguments for pair in own["network_def"].items()))
+
+
+def _derived(dataset: Paths, config: Mapping[str, Any], *, own_labels: bool, may_plan: bool) -> list[Config]:
+    """The overlays that come from the data set: a whole plan, its labels alone, or none."""
+    if not (may_plan or own_labels):
+        return []
+    cases = read_cases(dataset, keep_bad=True)
+    if may_plan and needs_plan(config, cases, own_labels=own_labels):
+        return [make_plan(cases)]
+    if not own_labels:
+        return []
+    files = ["tasks/own_labels.json", *["tasks/own_volumes.json"] * (config["task"] == "ct")]
+    return [*map(Bundle(ROOT).config, files), own_regions(cases)]

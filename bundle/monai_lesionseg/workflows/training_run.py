@@ -4,7 +4,7 @@ import inspect
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,26 +26,32 @@ from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import PathLike, write_bytes, write_json
 from monai_lesionseg.io.weights import load_weights, read_weights, save_tensors, sha256_of
 from monai_lesionseg.reports.model_card import TRAINED_LICENCE, trained_card
+from monai_lesionseg.transforms import LoadOwnScand
 from monai_lesionseg.workflows.bundles import bundle_configs, is_generated, require_empty, steps_of, write_bundle
-from monai_lesionseg.workflows.configs import needed_by
-from monai_lesionseg.workflows.migration import migrate_record
+from monai_lesionseg.workflows.configs import ROOT, needed_by
+from monai_lesionseg.workflows.released_runs import RECORD_VERSION, in_todays_form, read_record
+from monai_lesionseg.workflows.segmenter import Model
+from monai_lesionseg.workflows.training_history import History, weights_of
+from monai_lesionseg.workflows.training_notes import describe_plan, describe_split, draw_run
 
 logger = logging.getLogger(__name__)
 
-RECORD_VERSION, CHECKPOINT_VERSION = 2, 1
+CHECKPOINT_VERSION = 1
 CHECKPOINT_SECONDS = 30
 ORIGINAL_WEIGHTS = "model_original.pt"
 """Longer than ``model.pt``, because MONAI Label serves the weights with the shortest name."""
 
-_MAY_CHANGE_ON_RESUMING = ("epochs", "val_interval", "trained_network")
+_MAY_CHANGE_ON_RESUMING = ("epochs", "val_interval", "keep_best", "trained_network")
 
 
 class TrainingRun:
     """One run of ``train.json``.
 
     Args:
-        output_dir: receives ``run.json``, ``checkpoint.pt``, TensorBoard's logs and ``bundle``.
+        output_dir: receives ``run.json``, ``checkpoint.pt``, two pictures, TensorBoard's logs and ``bundle``.
+        test_cases: those that the run sets aside, and only checks.
         preprocessing: what the training cases pass through, and prediction will.
+        keep_best: the bundle gets the weights of the epoch that scored best, and not those of the last.
         initial_weights: the weights to fine-tune, or None to start from random ones.
         serving: the bundle that MONAI Label serves, if it started the run. Each such run gets a folder of its own,
             and its weights replace the bundle's.
@@ -55,14 +61,22 @@ class TrainingRun:
     def __init__(
         self,
         output_dir: PathLike,
-        train_cases: list[dict[str, Any]],
-        val_cases: list[dict[str, Any]],
+        train_cases: Sequence[dict[str, Any]],
+        val_cases: Sequence[dict[str, Any]],
+        test_cases: Sequence[dict[str, Any]],
+        model: Model,
         preprocessing: Any,
+        epochs: int,
+        keep_best: bool = True,
         initial_weights: PathLike | None = None,
         serving: PathLike | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
-        self.initial_weights = initial_weights
+        if not isinstance(epochs, int) or epochs < 1:
+            raise InputError(f"epochs must be a positive whole number, not {epochs!r}.")
+        self.model, self.keep_best, self.initial_weights = model, keep_best, initial_weights
+        self.history = History(model.regions.names)
+        config = {key: value for key, value in (config or parser_of_monai_bundle().get()).items() if key != "_meta_"}
         self.serving = None if serving is None else Path(serving)
         self.folder = Path(str(output_dir)) / ("" if serving is None else f"label-{time.time_ns()}")
         self.checkpoint = self.folder / "checkpoint.pt"
@@ -70,7 +84,7 @@ class TrainingRun:
         self.record: dict[str, Any] = {
             "schema_version": RECORD_VERSION,
             "versions": {"lesionseg": __version__} | {own.__name__: own.__version__ for own in (torch, monai, numpy)},
-            "config": json.loads(json.dumps(dict(config or _config_of_monai_bundle()), default=str)),
+            "config": json.loads(json.dumps(config, default=str)),
             "train": train_cases,
             "val": val_cases,
         }
@@ -85,22 +99,33 @@ class TrainingRun:
                 "Prediction repeats what training does to an image. So add a fixed step to `preprocessing`, and a "
                 "random one to `augmentation`."
             )
+        several = next((case for case in train_cases if "further_images" in case), None)
+        if several and not isinstance(model.load_scan, LoadOwnScand):
+            raise InputError(
+                f"{several['image']}: it is one of several channels, and a {model.subject} has one. "
+                "Leave out --task, --bundle and --finetune, and the settings are planned from the data."
+            )
         self._check_folder()
         self.configs = bundle_configs(self.record["config"])
+        self.record["plan"] = describe_plan(model, config["batch_size"])
+        for line in [*self.record["plan"], describe_split(train_cases, val_cases, test_cases)] * self.is_writer:
+            logger.info("%s", line)
 
     def __call__(self, trainer: SupervisedTrainer, evaluator: SupervisedEvaluator) -> None:
-        network, state = evaluator.network, trainer.state  # The evaluator's has no distributed wrapper.
         if not self.record["train"]:
             raise InputError("There is nothing to train on. Give --dataset_dir DIR.")
-        if not isinstance(state.max_epochs, int) or state.max_epochs < 1:
-            raise InputError(f"epochs must be a positive whole number, not {state.max_epochs!r}.")
+        network, history = evaluator.network, self.history  # The evaluator's has no distributed wrapper.
+        state: Any = trainer.state
         epoch = SimpleNamespace(state_dict=lambda: state.epoch, load_state_dict=partial(setattr, state, "epoch"))
-        saved = {"network": network, "optimizer": trainer.optimizer, "epoch": epoch}
+        self._saved: dict[str, Any] = {"network": network, "optimizer": trainer.optimizer, "epoch": epoch}
         if self.checkpoint.exists():
             with reading(self.checkpoint, "a checkpoint"):
-                CheckpointLoader(str(self.checkpoint), saved, map_location={"cuda:0": "cpu"})(trainer)
+                CheckpointLoader(str(self.checkpoint), self._saved, map_location={"cuda:0": "cpu"})(trainer)
+                # Earlier releases kept no history, and MONAI's loader takes no part that may be missing.
+                history.load_state_dict(torch.load(self.checkpoint, "cpu", weights_only=True).get("history", {}))
             state.iteration = state.epoch * state.epoch_length
-            logger.info("Resuming after epoch %d from %s", state.epoch, self.checkpoint)
+            how = ", with the model and recipe that an earlier release recorded" * self.record["by_earlier_release"]
+            logger.info("Resuming after epoch %d from %s%s", state.epoch, self.checkpoint, how)
         elif self.initial_weights:
             self._start_from(self.initial_weights, network)
         if distributed.is_initialized():
@@ -108,36 +133,40 @@ class TrainingRun:
         if self.is_writer:
             write_json(self.folder / "run.json", self.record)
             self._saved_at = time.monotonic()
-            trainer.add_event_handler(Events.EPOCH_COMPLETED, self._keep_checkpoint, trainer, saved)
+            evaluator.add_event_handler(Events.COMPLETED, history.add_validation)
+            trainer.add_event_handler(Events.EPOCH_COMPLETED, history.add_loss)
+            trainer.add_event_handler(Events.EPOCH_COMPLETED, self._keep_checkpoint)
         if state.epoch < state.max_epochs:
             trainer.data_loader.steps = range(state.iteration, state.max_epochs * state.epoch_length)  # type: ignore[union-attr]
             trainer.run()
-        if distributed.is_initialized():
-            for buffer in network.buffers():  # Each process has kept its own batch statistics since the last step.
-                distributed.broadcast(buffer, 0)
-            distributed.barrier()  # The wrapper keeps Gloo's threads to the end, so let them drop the buffers now.
         if self.is_writer:
-            self._finish(network, evaluator, state.epoch)
+            self._finish(evaluator, state.epoch)
+        if distributed.is_initialized():
+            for tensor in network.state_dict().values():  # Every process ends with the bundle's weights.
+                distributed.broadcast(tensor, 0)
+            distributed.barrier()  # The wrapper keeps Gloo's threads to the end, so let them drop the tensors now.
 
-    def _keep_checkpoint(self, trainer: SupervisedTrainer, saved: Mapping[str, Any]) -> None:
+    def _keep_checkpoint(self, trainer: SupervisedTrainer) -> None:
         """MONAI's saver neither writes atomically nor goes by the clock, and an epoch can be shorter than a save."""
         if trainer.state.epoch == trainer.state.max_epochs or time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
-            states = {name: part.state_dict() for name, part in saved.items()}
+            states = {name: part.state_dict() for name, part in (self._saved | {"history": self.history}).items()}
             save_tensors(self.checkpoint, states | {"schema_version": CHECKPOINT_VERSION})
             self._saved_at = time.monotonic()
 
     def _check_folder(self) -> None:
         """Refuse a folder that holds another run, or files that would be overwritten, before any data is decoded."""
-        if not self.checkpoint.exists():
+        if (stored := read_record(self.folder)) is None:
             require_empty(self.folder / "bundle")
             return
-        with reading(self.folder / "run.json", "the record of the run in that folder"):
-            earlier = migrate_record(json.loads((self.folder / "run.json").read_bytes()), self.record)
+        self.record["by_earlier_release"] = stored["by_earlier_release"]
+        is_shipped = self.initial_weights and Path(self.initial_weights).resolve().is_relative_to(ROOT / "models")
+        if stored["by_earlier_release"] and is_shipped:
+            self.record["initial_weights_sha256"] = stored["initial_weights_sha256"]  # Others were shipped then.
         old, new = (
             needed_by(record["config"], ["model", "train"])
-            | {"cases": record["train"]}
+            | {"cases": [case | {"channel_names": None} for case in record["train"]]}  # Earlier releases had none.
             | {"initial weights": record["initial_weights_sha256"]}
-            for record in (earlier, self.record)
+            for record in (in_todays_form(stored, self.record), self.record)
         )
         if changed := [key for key in old | new if old.get(key) != new.get(key) and key not in _MAY_CHANGE_ON_RESUMING]:
             raise InputError(
@@ -157,30 +186,42 @@ class TrainingRun:
             raise InputError(f"{weights}: the weights do not fit the network {type(network).__name__}.")
         logger.info("Fine-tuning %s; starting afresh: %s", weights, ", ".join(fresh) or "nothing")
 
-    def _finish(self, network: nn.Module, evaluator: SupervisedEvaluator, epochs: int) -> None:
-        if self.record["val"] and evaluator.state.epoch != epochs:
+    def _finish(self, evaluator: SupervisedEvaluator, epochs: int) -> None:
+        history, kept = self.history, epochs
+        if self.record["val"] and epochs not in history.metrics:
             evaluator.run(epochs)
-        self.record |= {"epochs": epochs, "metrics": evaluator.state.metrics}
+        if self.keep_best and history.best_epoch:
+            kept = history.best_epoch
+            evaluator.network.load_state_dict(history.best_weights)
+        choice = "the best in validation" if self.keep_best and history.best_epoch else "the last"
+        self.record |= {
+            "epochs": epochs,
+            "kept_epoch": kept,
+            "kept_as": choice,
+            "metrics": history.metrics.get(kept, {}),
+        }
         write_json(self.folder / "run.json", self.record)
-        state = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-        write_bundle(
-            self.folder / "bundle", self.configs, state, card=trained_card(self.record), licence=TRAINED_LICENCE
-        )
-        logger.info("The trained bundle is in %s", self.folder / "bundle")
+        self.configs["metadata.json"] |= {key: self.record[key] for key in ("plan", "epochs", "kept_epoch")}
+        bundle, state = self.folder / "bundle", weights_of(evaluator.network)
+        write_bundle(bundle, self.configs, state, card=trained_card(self.record), licence=TRAINED_LICENCE)
+        logger.info("The trained bundle is in %s. It holds epoch %d of %d, %s.", bundle, kept, epochs, choice)
         if self.serving:
             served = self.serving / "models/model.pt"
             if not (original := served.with_name(ORIGINAL_WEIGHTS)).exists():
                 write_bytes(original, served.read_bytes())
             save_tensors(served, state)
+        for name, picture in draw_run(self.model, evaluator, history, kept, self.record["train"]).items():
+            write_bytes(self.folder / name, picture)
 
 
-def _config_of_monai_bundle() -> dict[str, Any]:
-    """The config that ``monai.bundle`` is running, with the overlays and overrides that it was given.
+def parser_of_monai_bundle() -> ConfigParser:
+    """The parser that ``monai.bundle`` is running, whose config has the overlays and overrides that it was given.
 
-    MONAI builds every ``_target_`` before it passes a part of a config on, so no config line can hand over its own
-    text. Without this, an override of the network or of a transform would be missing from the trained bundle.
+    No config line can hand that over. MONAI builds every ``_target_`` within whatever a line refers to, macros
+    included, and an expression sees only imports and finished values. Without this, an override of the network or of
+    a transform would be missing from the trained bundle, and a plan could not be applied.
     """
     for caller in inspect.stack(0):
         if isinstance(parser := caller.frame.f_locals.get("self"), ConfigParser):
-            return {key: value for key, value in parser.get().items() if key != parser.meta_key}
+            return parser
     raise RuntimeError("Give TrainingRun its config.")
