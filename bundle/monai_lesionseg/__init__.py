@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from monai_lesionseg.workflows.result import Result
     from monai_lesionseg.workflows.segmenter import Segmenter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "networks": ("MSDCANet", "MSLUnet"),
