@@ -2,12 +2,15 @@
 
 Each labelled CT is segmented as by default, and again with every slice through the network in single precision. No
 labelled scan has slices thin enough to be thinned out, so each is also interpolated to thin slices, with the noise of
-its own that a thin slice has. The exit code is 1 if a case loses too much Dice, or its ratio moves too far.
+its own that a thin slice has, and gets small painted lesions. The exit code is 1 if a case loses too much Dice, if
+its ratio moves too far, or if a lesion of 5 mm is lost.
 """
 
 import argparse
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle, islice, product
 from pathlib import Path
 
 import nibabel as nib
@@ -21,15 +24,17 @@ from monai_lesionseg.workflows.configs import Bundle, resolve
 
 MAX_DICE_LOSS, MAX_RATIO_POINTS = 0.005, 0.2
 THIN_MM, THIN_NOISE_HU = (1.0, 0.625, 1.25), 25  # The cases take the thicknesses in turn.
+LESION_MM, LESION_HU, LESIONS = (5, 10), (-500, -300, -100), 24  # The lesions take these in turn.
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """A scan in the axial view, and its true lung and infection."""
+    """A scan in the axial view, its true lung and infection, and the size and voxels of each painted lesion."""
 
     hu: np.ndarray
     affine: np.ndarray
     truth: np.ndarray
+    painted: tuple[tuple[float, tuple[np.ndarray, ...]], ...] = ()
 
     @property
     def slice_mm(self) -> float:
@@ -44,12 +49,29 @@ class Labelled:
         nearest = np.rint(places).astype(int)
         return Labelled(hu, self.affine @ np.diag([mm / self.slice_mm, 1, 1, 1]), self.truth[:, nearest])
 
-    def scores(self, segmenter: Segmenter) -> np.ndarray:
-        """The Dice of the lung and of the infection, and the ratio in percent."""
+    def with_small_lesions(self, random: np.random.Generator) -> Labelled:
+        """Paint balls into the scan and its truth, each within healthy lung and apart from the others."""
+        spacing = np.linalg.norm(self.affine[:3, :3], axis=0)
+        reach = np.ceil(0.75 * max(LESION_MM) / spacing).astype(int)
+        offsets = np.indices(2 * reach + 1).reshape(3, -1).T - reach
+        diameters, painted = 2 * np.linalg.norm(offsets * spacing, axis=1), []
+        for mm, hu in islice(cycle(product(LESION_MM, LESION_HU)), LESIONS):
+            for centre in random.integers(reach, self.hu.shape - reach, (1000, 3)):
+                lung, infection = self.truth[:, *(centre + offsets).T]
+                if lung.all() and not infection.any():
+                    voxels = tuple((centre + offsets[diameters <= mm]).T)
+                    self.hu[voxels], self.truth[1][voxels] = hu, True
+                    painted.append((mm, voxels))
+                    break
+        return replace(self, painted=tuple(painted))
+
+    def scores(self, segmenter: Segmenter) -> tuple[np.ndarray, np.ndarray]:
+        """The Dice of the lung and of the infection with the ratio in percent, and which painted lesions are found."""
         result = segmenter(nib.Nifti1Image(self.hu, self.affine))
         found = result.axial_mask > 0, result.axial_mask == INFECTION
         dices = [2 * np.sum(own & true) / (own.sum() + true.sum()) for own, true in zip(found, self.truth, strict=True)]
-        return np.array([*dices, 100 * (result.infection_ratio or 0)])
+        lesions = np.array([found[1][voxels].any() for _, voxels in self.painted], bool)
+        return np.array([*dices, 100 * (result.infection_ratio or 0)]), lesions
 
 
 def segmenters(bundle: Bundle) -> tuple[Segmenter, Segmenter]:
@@ -65,7 +87,7 @@ def labelled_scans(data: Path, segmenter: Segmenter) -> Iterator[tuple[str, Labe
         case = LoadTruthd(model.regions, model.labels)(model.load_scan(item))
         scan = Labelled(case["scan"].voxels, case["scan"].grid.axial_affine, case["label"].numpy() > 0)
         yield item["case"], scan
-        yield item["case"], scan.thinner(THIN_MM[number % len(THIN_MM)], random)
+        yield item["case"], scan.thinner(THIN_MM[number % len(THIN_MM)], random).with_small_lesions(random)
 
 
 def main() -> None:
@@ -78,13 +100,20 @@ def main() -> None:
     quick, thorough = segmenters(Bundle.choose(network=options.network, bundle=options.bundle))
     print(f"{'Change with the shortcuts':28}{'mm':>6}{'lung Dice':>12}{'infection Dice':>16}{'ratio, points':>15}")
     changes = []
+    lesions: list[tuple[float, bool, bool]] = []
     for name, scan in labelled_scans(options.data, quick):
-        changes.append(scan.scores(quick) - scan.scores(thorough))
+        figures, found = zip(scan.scores(quick), scan.scores(thorough), strict=True)
+        changes.append(figures[0] - figures[1])
+        lesions += zip((mm for mm, _ in scan.painted), *found, strict=True)
         print("{:28}{:6.2f}{:+12.4f}{:+16.4f}{:+15.3f}".format(name, scan.slice_mm, *changes[-1]), flush=True)
     dice_loss, points = -np.min(np.array(changes)[:, :2]), np.max(np.abs(changes)[:, 2])
     print(f"Worst of {len(changes)}: {dice_loss:.4f} Dice lost, and {points:.3f} points of ratio.")
-    if dice_loss > MAX_DICE_LOSS or points > MAX_RATIO_POINTS:
-        raise SystemExit(f"That is past the limit of {MAX_DICE_LOSS} Dice or {MAX_RATIO_POINTS} points.")
+    counts = Counter(lesions)
+    print("Painted lesions found by both, by neither, only with the shortcuts, and only without them:")
+    for mm in LESION_MM:
+        print(f"{mm} mm:", *(counts[mm, *own] for own in ((True, True), (False, False), (True, False), (False, True))))
+    if dice_loss > MAX_DICE_LOSS or points > MAX_RATIO_POINTS or counts[min(LESION_MM), False, True]:
+        raise SystemExit(f"The limits are {MAX_DICE_LOSS} Dice, {MAX_RATIO_POINTS} points, and no lesion of 5 mm lost.")
 
 
 if __name__ == "__main__":

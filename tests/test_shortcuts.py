@@ -16,6 +16,7 @@ from monai_lesionseg.measure.sides import INFECTION
 from monai_lesionseg.workflows.configs import Bundle, resolve
 
 SLICES = 350  # Of 0.8 mm, of which the network sees every third.
+THICKNESSES = [0.3, 0.625, 0.8, 1, 1.25, 1.5, 2.5]
 
 
 @pytest.fixture(scope="module")
@@ -36,14 +37,31 @@ def test_thin_slices_give_the_result_of_running_every_one(thin_results):
     assert quick.infection_ratio == pytest.approx(thorough.infection_ratio, abs=0.002)
 
 
-@pytest.mark.parametrize("mm", [0.3, 0.625, 0.8, 1, 1.25, 1.5, 2.5])
-def test_a_lesion_of_5_mm_shows_in_two_of_the_slices_that_are_kept(mm):
-    case = {"image": np.zeros((40, 8, 8), np.int16), "affine": np.diag([mm, 1, 1, 1])[[2, 1, 0, 3]]}
-    case["image"][:, :4] = -1000
-    image = resolve(Bundle.choose().open(), "preprocessing")(case)["image"]
-    step = float(image.affine[:3, 0].norm())
-    assert 1.25 < step <= 2.5
-    assert image.shape[1] == np.ceil(40 * mm / step - 1e-6)
+def on_working_grid(hu, mm, **settings):
+    parser = Bundle.choose().open(grid_size=[8, 8], **settings)
+    case = resolve(parser, "preprocessing")({"image": hu, "affine": np.diag([mm, 1, 1, 1])[[2, 1, 0, 3]]})
+    return case, resolve(parser, "to_mask")
+
+
+@pytest.mark.parametrize("mm", THICKNESSES)
+def test_a_kept_slice_has_the_neighbours_that_it_has_among_all(mm):
+    hu = np.random.default_rng(0).integers(-100, 100, (41, 8, 8), np.int16)
+    hu[:, 3] -= 900
+    few, every = (on_working_grid(hu, mm, follow_lungs=follows)[0]["image"] for follows in (True, False))
+    step, start = torch.linalg.solve(every.affine, few.affine)[0, [0, 3]].round().int().tolist()
+    assert 1.25 < step * mm <= 2.5
+    assert torch.equal(few.as_tensor(), every.as_tensor()[:, start::step])
+
+
+@pytest.mark.parametrize("mm", THICKNESSES)
+def test_a_lesion_of_5_mm_reaches_the_mask_wherever_it_lies_among_the_kept_slices(mm):
+    for start in range(10, 19):
+        hu = np.zeros((50, 8, 8), np.int16)
+        hu[:, 2:6, 2:6], hu[start : start + int(5 / mm), 3:5, 3:5] = -950, -300
+        case, to_mask = on_working_grid(hu, mm)
+        grey = case["image"][1:2]  # A threshold stands in for the network.
+        logits = 16 * torch.cat([grey < 0.75, grey > 0.5]).half() - 8
+        assert to_mask(case | {"pred": logits})["pred"][0, start + int(2.5 / mm)].max() == 2
 
 
 @pytest.mark.parametrize("label", [1, 2, INFECTION])

@@ -62,15 +62,17 @@ def resize(planes: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
 
 
 def resize_slices(
-    volume: torch.Tensor, size: Sequence[int], window: Sequence[float], device: torch.device
+    volume: torch.Tensor, numbers: np.ndarray, size: Sequence[int], window: Sequence[float], device: torch.device
 ) -> torch.Tensor:
-    """``(channels, slices, *size)`` in half precision on ``device``, with ``window`` mapped to the range 0 to 1."""
-    result = torch.empty((*volume.shape[:2], *size), dtype=torch.half, device=device)
+    """``(channels, numbers, *size)`` in half precision on ``device``, with ``window`` mapped to the range 0 to 1."""
+    result = torch.empty((len(volume), len(numbers), *size), dtype=torch.half, device=device)
     pixels, (low, high) = volume[:, 0].numel(), window
     count = max(1, (_CPU_CHUNK_PIXELS if device.type == "cpu" else _GPU_CHUNK_PIXELS) // pixels)
-    for planes, target in zip(volume.split(count, dim=1), result.split(count, dim=1), strict=True):
+    for start in range(0, len(numbers), count):
+        picked = [volume[:, z, None] for z in numbers[start : start + count].tolist()]
+        planes = torch.cat(picked, dim=1) if picked[1:] else picked[0]
         if planes.dtype == torch.uint8 and pixels > _CPU_CHUNK_PIXELS:  # A photograph is too large for floats.
             planes = resize(planes.cpu().transpose(0, 1), size).transpose(0, 1)
         values = planes.to(device).to(torch.float, copy=True, memory_format=torch.contiguous_format)
-        target.copy_(resize(values.clamp_(low, high), size).sub_(low).div_(high - low))
+        result[:, start : start + count] = resize(values.clamp_(low, high), size).sub_(low).div_(high - low)
     return result

@@ -38,6 +38,7 @@ class ToWorkingGridd(MapTransform):
             whatever the scanner, the patient, or the spacing that a file claims.
         channels: the network's input channels. A grey image fills them all.
         context_mm: with three channels, the first and last are instead the slices about this far below and above.
+            The scan's own first and last slices stand in for those beyond them.
         max_step_mm: of thin slices, take only every second, third or further one, as long as they stay this close.
         tile: keep the scan's own resolution even though the weights have a working grid.
     """
@@ -69,16 +70,18 @@ class ToWorkingGridd(MapTransform):
         slice_mm = float(np.linalg.norm(affine[:3, 0]))
         step = int(np.clip(1.001 * self.max_step_mm / slice_mm, 1, len(voxels)))  # Headers round their spacing.
         box = spaced_slices(len(voxels), step), rows, columns
-        part = volume[:, *box]
+        part, kept = volume[:, :, rows, columns], np.arange(len(voxels))[box[0]]
         size = part.shape[2:] if self.tile or not self.size else self.size
         if self.size and tuple(self.size) != tuple(size):
             doubt = "It was tiled at its own resolution, but the weights were trained on images resized to {} x {}."
             scan = replace(scan, warnings=(*scan.warnings, f"{doubt.format(*self.size)} Do not trust the figures."))
 
-        image = resize_slices(part, size, window, torch.device(data.get("working_device", volume.device)))
+        device = torch.device(data.get("working_device", volume.device))
         if self.context_mm:
-            image = _with_neighbours(image[0], max(1, round(self.context_mm / (step * slice_mm))))
-        elif len(image) != self.channels:
+            numbers, shift = _with_neighbours(kept, step, max(1, round(self.context_mm / slice_mm)))
+            planes = resize_slices(part, numbers.clip(0, len(voxels) - 1), size, window, device)
+            image = planes[0].unfold(0, len(kept), shift).permute(0, 3, 1, 2)
+        elif len(image := resize_slices(part, kept, size, window, device)) != self.channels:
             image = image.mean(dim=0, keepdim=True).expand(self.channels, -1, -1, -1)
         return data | {"scan": scan, key: MetaTensor(image, torch.tensor(affine @ affine_of(box, size)))}
 
@@ -93,7 +96,8 @@ class LabelToImageGridd(MapTransform):
         (key,), image = self.keys, data["image"]
         states = np.concatenate([data[key].as_tensor().numpy() == state for state in (1, -1)])
         if box := box_of(image, data["scan"].grid.axial_affine, states.shape[1:]):
-            shares = resize_slices(torch.from_numpy(states)[:, *box], image.shape[2:], (0, 1), image.device)
+            part, kept = torch.from_numpy(states)[:, :, *box[1:]], np.arange(states.shape[1])[box[0]]
+            shares = resize_slices(part, kept, image.shape[2:], (0, 1), image.device)
         else:
             shares = resample(on_scan_grid(states, data["scan"]), image.affine, image.shape[1:]).half()
         inside, unknown = shares.chunk(2)
@@ -170,12 +174,10 @@ class _EnlargedLogits:
         return self.resized(channel, below).lerp(self.resized(channel, above), beyond / self.slices.step)
 
 
-def _with_neighbours(grey: torch.Tensor, distance: int) -> torch.Tensor:
-    """Three channels, as views of one array: the slice ``distance`` below, the slice, and the one above.
+def _with_neighbours(kept: np.ndarray, step: int, distance: int) -> tuple[np.ndarray, int]:
+    """One row of slice numbers that holds those ``distance`` below the kept ones, the kept ones, and those above.
 
-    The first and last slices stand in for those beyond them.
+    Each of the three starts a shift after the last. Where neighbours are kept slices too, they overlap.
     """
-    count = len(grey)
-    distance = min(distance, count)
-    padded = grey[torch.arange(-distance, count + distance, device=grey.device).clamp(0, count - 1)]
-    return padded.unfold(0, count, distance).permute(0, 3, 1, 2)
+    shift = len(kept) if distance % step else min(distance // step, len(kept))
+    return np.concatenate([kept[:shift] - distance, kept, kept[-shift:] + distance]), shift
