@@ -99,6 +99,16 @@ def test_a_scan_that_was_moved_is_still_its_case(scan, mask, tmp_path):
     assert list(summary(tmp_path / "out")) == ["scan"]
 
 
+def test_a_correction_is_doubted_when_another_scan_takes_the_place_of_its_own(phantom, mask, tmp_path):
+    scan, out = write_nifti(tmp_path / "scan.nii", phantom.hu, phantom.grid), tmp_path / "out"
+    assert "another scan's" not in measure_mask(scan, mask, out)[0].message
+    write_nifti(scan, phantom.hu - 20, phantom.grid)
+    for options in ({}, {"tags": ["PatientID"]}):
+        assert "the mask may be another scan's" in predict(scan, out, **options)[0].message
+    write_nifti(mask, phantom.mask, phantom.grid)
+    assert "another scan's" not in measure_mask(scan, mask, out)[0].message
+
+
 def test_a_listed_correction_is_marked_and_outlives_every_rerun(phantom, scans, out, mask, tmp_path):
     predicted = load(out / "a/mask.nii.gz").T
     rows = ("a", scans / "a.nii.gz", "masks\\true.nii.gz", "redrawn"), ("b", "anywhere", "", "accepted")

@@ -33,6 +33,7 @@ class Entry:
         tags: the DICOM attributes that were asked for.
         options: the options of its last run, with which a correction is measured too.
         given: a hash that changes with the mask that was last given for it.
+        mask_digest: the ``digest`` of the scan that its mask was made for.
         failure: why it has no valid result.
         note: why its last run failed although its earlier result stands.
     """
@@ -46,6 +47,7 @@ class Entry:
     tags: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     given: str = ""
+    mask_digest: str = ""
     failure: str = ""
     note: str = ""
 

@@ -24,6 +24,11 @@ from monai_lesionseg.workflows.jobs import Job
 from monai_lesionseg.workflows.result import Result
 from monai_lesionseg.workflows.segmenter import Segmenter
 
+_REPLACED_SCAN = (
+    "The scan's file has changed since its mask was given, so the mask may be another scan's. Check it and save it "
+    "again, or delete the case's folder to predict it anew."
+)
+
 
 class CaseWork:
     """The three steps of each case: :meth:`item` before the segmenter runs, then :meth:`write` and :meth:`conclude`.
@@ -62,6 +67,8 @@ class CaseWork:
         needs_prediction = mask is not None and self.predicts and case.prediction is None
         item = {"image": job.source, "rescale": options["rescale"], **masks, "given_mask": mask}
         item |= {"job": job, "key": key, "options": options, "stamp": stamp, "needs_prediction": needs_prediction}
+        is_made_now = mask is None or is_new or case.edited_mask
+        item["mask_digest"] = job.digest if is_made_now else entry.mask_digest or job.digest
         item["is_pending"] = job.source is not None and (is_new or needs_prediction or not case.holds(key))
         if item["is_pending"] and mask is not None and mask == correction:
             item["own_mask"] = {mask.name.replace(CORRECTION, "mask"): mask.read_bytes()}
@@ -79,6 +86,8 @@ class CaseWork:
             case.prediction or case.edited_mask or job.listed_in or case.report.get("corrected")
         ):
             report = report | {"corrected": True} | _correction_dice(result, case.prediction)
+        if item["mask_digest"] != job.digest:
+            report = report | {"warnings": [_REPLACED_SCAN, *report["warnings"]]}
         files = self._writer(item)(job.name, result.scan, result.axial_mask, result.maps, report)
         if item["given_mask"]:
             case.replace_with_correction(files, item["key"], item.get("own_mask", {}))
@@ -94,6 +103,7 @@ class CaseWork:
         if not failure:
             report = case.report
             entry = replace(entry, options=item["options"], given=item["stamp"], failure="", note="")
+            entry.mask_digest = item["mask_digest"]
             entry.tags = entry.tags | report.get("tags", {}) if item["given_mask"] else report.get("tags", {})
             return CaseResult(job.name, job.input, " ".join(report["warnings"]), case.path, report), entry
 
