@@ -36,6 +36,7 @@ def trained(dataset, tmp_path_factory):
         "output_dir": output,
         "network_def#features": "S",
         "network_def#patch_size": 1,
+        "augmentation#transforms": [],  # Paint that is sized for the full grid would cover these few pixels.
     }
     done = run(*TRAINING, "--config_file", "configs/train.json", *flags(options), cwd=ROOT)
     assert done.returncode == 0, done.stderr
@@ -47,6 +48,7 @@ def trained(dataset, tmp_path_factory):
 def test_training_learns_and_leaves_a_bundle_that_scores_the_same(trained, dataset, tmp_path):
     metrics = record(trained)["metrics"]
     assert metrics["val_lung_dice"] > 0.85
+    assert metrics["val_infection_dice"] > 0.5
     summary = evaluate(dataset, tmp_path, split="val", bundle=trained / "bundle", runtime="f32").summary
     for name in ("lung_dice", "lung_iou", "lung_asd_mm", "infection_dice"):
         assert summary[name] == pytest.approx(metrics[f"val_{name}"], abs=0.005)

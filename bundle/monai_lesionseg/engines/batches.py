@@ -102,7 +102,7 @@ class SliceBatches:
     def _sample(self, drawn: _Slice, random: Generator) -> dict[str, torch.Tensor]:
         """A slice, at times blended with a neighbour into a thicker one, whose partial volumes are no lesions."""
         sample = {key: fetch(drawn.z) for key, fetch in drawn.fetch.items()}
-        if random.random() < self.thicken_prob and 0 <= (other := drawn.z + random.choice((-1, 1))) < drawn.depth:
+        if random.random() < self.thicken_prob and 0 <= (other := drawn.z + int(random.choice((-1, 1)))) < drawn.depth:
             share = random.uniform(0.2, 0.5)
             sample = {key: own.lerp(drawn.fetch[key](other), share) for key, own in sample.items()}
         if (size := sample["image"].shape[1:]) != self.roi_size:
