@@ -1,6 +1,6 @@
 """Time lesionseg beside its peers, and each feature through each interface. Run it on a quiet machine.
 
-python scripts/benchmark.py DATA STOCK_CONFIG [--only PART ...] [--repeats N]
+python scripts/benchmark.py DATA [--only PART ...] [--repeats N]
 
 The part `lungmask` needs `pip install lungmask`, for its network's class alone.
 """
@@ -34,7 +34,6 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder with the data sets")
-    parser.add_argument("stock_config", type=Path, help="the stock CT bundle's inference config")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
@@ -42,7 +41,7 @@ def main() -> None:
     print(f"{os.cpu_count()} cores, {'with' if has_bf16() else 'without'} BF16; medians of {options.repeats}")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["LESIONSEG_CACHE"] = f"{folder}/cache"
-        inputs = Inputs(options.data.resolve(), options.stock_config.resolve(), Path(folder))
+        inputs = Inputs(options.data.resolve(), Path(folder))
         for part in (PARTS[name] for name in options.only):
             print(f"\n{part.__doc__}\n")
             for index, row in enumerate(part(inputs, options.repeats)):

@@ -99,7 +99,7 @@ def label(inputs: Inputs, repeats: int) -> Iterator[Row]:
     cases = {task: inputs.small_and_large(task) for task in SHIPPED_TASKS}
     for path in (path for own in cases.values() for path in own.values()):
         shutil.copy(path, home / "studies")
-    peers.write_stock_label_bundle(inputs.stock, home / "bundles/stock")
+    peers.write_stock_label_bundle(home / "bundles/stock")
     models = {"stock": "ct"} | {f"{task}_{network}": task for task, network in product(SHIPPED_TASKS, NETWORKS)}
     with serving(home, home / "studies", SHIPPED_TASKS) as server:
 

@@ -32,10 +32,9 @@ def write_interpolated(source: Path, slices: int, path: Path) -> Path:
 
 @dataclass
 class Inputs:
-    """The folder of real ``data``, the ``stock`` CT bundle's config, and a ``folder`` to work in."""
+    """The folder of real ``data``, and a ``folder`` to work in."""
 
     data: Path
-    stock: Path
     folder: Path
 
     @property

@@ -16,6 +16,8 @@ from monai.losses import DiceCELoss
 from monai_lesionseg.engines import SliceBatches
 from monai_lesionseg.workflows.configs import ROOT, Bundle, resolve
 
+STOCK_CT = Path(__file__).with_name("stock_ct.yaml")
+
 
 def write_stock_xray_config(path: Path, network: str, pictures: list[Path]) -> Path:
     """A shipped network and its weights among stock parts. It writes masks, and measures and reports nothing."""
@@ -58,11 +60,10 @@ def write_stock_xray_config(path: Path, network: str, pictures: list[Path]) -> P
     return path
 
 
-def write_stock_label_bundle(config: Path, folder: Path) -> None:
+def write_stock_label_bundle(folder: Path) -> None:
     """The stock CT pipeline under the ids that MONAI Label reads, with zeroed weights as in its own config."""
-    stock = ConfigParser.load_config_file(config)
-    stock |= {"network_def": stock["network"], "inferer": stock["evaluator"]["inferer"], "output_dir": str(folder)}
-    for key in ("evaluator", "initialize", "run"):
+    stock = ConfigParser.load_config_file(STOCK_CT) | {"output_dir": str(folder)}
+    for key in ("dataset", "evaluator", "initialize", "run"):
         del stock[key]
     for part in ("configs", "models"):
         (folder / part).mkdir(parents=True)

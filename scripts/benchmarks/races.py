@@ -32,7 +32,7 @@ def ct(inputs: Inputs, repeats: int) -> Iterator[Row]:
     scans, commands = inputs.copies(COHORT), {}
     for count in (1, COHORT):
         data = [{"image": str(scan)} for scan in scans[:count]]
-        commands["stock", count] = monai_bundle([inputs.stock], "--evaluator#val_data_loader#dataset#data", data)
+        commands["stock", count] = monai_bundle([peers.STOCK_CT], "--items", data)
         commands |= {(name, count): lesionseg("predict", *scans[:count], *own) for name, own in VARIANTS.items()}
     first = {name: run(command).seconds for (name, count), command in commands.items() if count == 1}
     usage = race(commands, repeats)
