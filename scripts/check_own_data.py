@@ -19,6 +19,7 @@ import numpy as np
 from PIL import Image
 
 from monai_lesionseg.datasets import read_cases
+from monai_lesionseg.measure.metrics import dice
 from own_data import save, write_own_data
 
 GENERATED = {"colour": (40, (128, 128)), "mr": (12, (64, 64, 10)), "ct": (12, (96, 96, 10))}
@@ -53,10 +54,6 @@ def generated(output: Path, epochs: int) -> None:
             mask = np.asarray(Image.open(path) if kind == "colour" else nib.Nifti1Image.from_filename(path).dataobj)
             new = [dice(mask == value, truth == value) for value in range(1, truth.max() + 1)]
             print(f"{kind}, {layout}: validation Dice {np.round(val, 3)}; each value of a new case {np.round(new, 3)}")
-
-
-def dice(first: np.ndarray, second: np.ndarray) -> float:
-    return 2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second))
 
 
 def write_busi(source: Path, root: Path) -> None:
