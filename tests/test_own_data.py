@@ -13,9 +13,10 @@ import torch
 from monai.transforms import LoadImage
 from PIL import Image
 
-from builders import ROOT, ct_slices, dice, load, settings, write_series
+from builders import ROOT, ct_slices, dice, load, settings, write_nifti, write_series
 from monai_lesionseg import InputError, Segmenter, evaluate, predict
 from monai_lesionseg.datasets import read_cases
+from monai_lesionseg.transforms import LabelToImageGridd
 from monai_lesionseg.workflows.configs import Bundle, under_changes
 from monai_lesionseg.workflows.planning import make_plan, needs_plan
 from monai_lesionseg.workflows.training import train
@@ -35,7 +36,7 @@ def edit(root, **changes):
 def on_working_grid(plan, item):
     """A case as the network is trained on it, and the parser that did it."""
     parser = Bundle(ROOT).under(plan).open("train.json")
-    return parser.get_parsed_content("train#dataloader#volumes#transform")(item), parser
+    return LabelToImageGridd()(parser.get_parsed_content("validate#preprocessing")(item)), parser
 
 
 @pytest.fixture(scope="module")
@@ -211,6 +212,26 @@ def test_a_chest_ct_keeps_the_tasks_settings(tmp_path, channel, names, is_planne
     write_own_data(tmp_path, "ct", "nnunet", 1)
     edit(tmp_path, channel_names={"0": channel}, labels={name: n for n, name in enumerate(["background", *names])})
     assert needs_plan(Bundle(ROOT).config("train.json"), read_cases(tmp_path), own_labels=False) == is_planned
+
+
+def test_values_just_below_zero_do_not_make_a_model_for_mr_take_ct(tmp_path):
+    write_own_data(tmp_path, "mr", "decathlon", 2)
+    image, _, affine = mr_case(np.random.default_rng(0))
+    for name in ("case_000", "case_001"):
+        save(tmp_path / f"imagesTr/{name}.nii.gz", image - 1, affine)
+        plan = make_plan(read_cases(tmp_path))
+        assert (plan["modalities"], plan["kinds"]) == (["MR"], ["a volume without air in HU"])
+
+
+def test_a_bundle_that_was_trained_on_noisy_scans_takes_them(phantom, tmp_path):
+    noise = np.random.default_rng(0).normal(0, 150, phantom.hu.shape) * (phantom.hu > -200)
+    for folder, voxels in (("images", np.maximum(phantom.hu + noise, -1024)), ("lungs", phantom.mask > 0)):
+        write_nifti(tmp_path / folder / "a.nii", voxels.astype(np.int16), phantom.grid)
+    with pytest.raises(InputError, match="too noisy"):
+        Segmenter(runtime="torch")(tmp_path / "images/a.nii")
+    options = ["learning_rate=1e-9", "augmentation#transforms=[]", "batch_size=2"]
+    bundle = train(tmp_path, tmp_path / "run", finetune=True, epochs=1, settings=options)
+    assert Segmenter(bundle=bundle, runtime="torch")(tmp_path / "images/a.nii").mask.any()
 
 
 def test_the_bundle_holds_the_best_epoch_also_after_resuming(dataset, tmp_path, monkeypatch):

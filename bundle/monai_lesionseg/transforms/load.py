@@ -93,7 +93,7 @@ class LoadTruthd(MapTransform):
         if unknown := sorted(set(named.values()) - {*self.region_of, IGNORE}):
             raise InputError(
                 f"{path}: the label {unknown[0]!r} does not say which of {', '.join(self.regions.names)} it is. "
-                f"Call it one of: {', '.join(self.region_of)}."
+                f"Call it one of: {', '.join(self.region_of)}. To learn other labels, train with --own-labels."
             )
         return {value: self.region_of.get(name, IGNORE) for value, name in named.items()}
 

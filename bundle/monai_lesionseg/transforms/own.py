@@ -24,7 +24,7 @@ from monai_lesionseg.transforms.working_grid import ToWorkingGridd
 PLANES = ("axial", "coronal", "sagittal")
 """The slices that result from cutting along each axis of a scan."""
 
-CT_VOLUME, OTHER_VOLUME = "a volume with air in HU", "a volume without negative values"
+CT_VOLUME, OTHER_VOLUME = "a volume with air in HU", "a volume without air in HU"
 GREY_PICTURE, COLOUR_PICTURE = "a grey picture", "a colour picture"
 
 _DEVIATIONS = (-3, 5)  # Lesions and contrast agents lie far out on the bright side.
@@ -73,6 +73,9 @@ class LoadOwnScand(LoadScand):
         self._check(images)
         channels = np.concatenate([np.moveaxis(own.voxels.reshape(*own.voxels.shape[:3], -1), -1, 0) for own in images])
         scan = replace(images[0], voxels=channels[0]) if images[0].voxels.ndim == 3 else images[0]
+        if scan.grid.is_placeholder and scan.source.format != "dicom":
+            doubt = "The header gives voxels of 1 mm from the origin. If that is a placeholder, the volumes are wrong."
+            scan = replace(scan, warnings=(*scan.warnings, doubt))
         return data | {key: on_scan_grid(channels, scan), "scan": scan, "axes_reversed": is_reversed}
 
     def _read(self, given: Any, data: Data) -> tuple[list[Image], bool]:

@@ -21,7 +21,8 @@ from monai_lesionseg.workflows.survey import PICTURE_MODALITIES, Facts, survey
 _SMALLEST_SIDE, _USUAL_SIDE, _LARGEST_SIDE, _LARGEST_CROP = 64, 192, 512, 256
 _PIXELS_ACROSS = 10  # The networks halve their input twice before they look at it, so a region needs about this many.
 _ABSOLUTE_CHANNELS = ("ct", "nonorm")  # nnU-Net's names for channels whose values mean the same in every image.
-_NOT_MR = re.compile(r"\b(pet|pt|suv|spect|us|ultrasound|oct|cbct)\b")
+_MODALITIES = {"ct": "CT", "cbct": "CT", "pet": "PT", "pt": "PT", "suv": "PT", "spect": "NM", "us": "US"}
+"""DICOM's terms, by a word in the name of the first channel."""
 
 
 def needs_plan(config: Mapping[str, Any], cases: Sequence[Case], *, own_labels: bool) -> bool:
@@ -73,7 +74,8 @@ def make_plan(cases: Sequence[Case]) -> Config:
     plan |= _coding(plan["labels"], _values_of(cases)) | _images(every, names)
     plan |= _scaling(facts, names, is_ct=plan["modalities"] == ["CT"]) | _geometry(facts)
     if len(names) > 1 or plan["context_mm"] == 0:
-        plan |= {"channels": 3 if len(names) == 1 and COLOUR_PICTURE in plan["kinds"] else len(names), "context_mm": 0}
+        has_colour = len(names) == 1 and any(COLOUR_PICTURE in own.kinds for own in facts)
+        plan |= {"channels": 3 if has_colour else len(names), "context_mm": 0}
     overlays = ["own_labels", "own_data", *["own_pictures"] * facts[0].is_picture]
     return {k: v for name in overlays for k, v in Bundle(ROOT).config(f"tasks/{name}.json").items()} | plan
 
@@ -105,14 +107,16 @@ def _coding(numbered: Mapping[str, str], values: Mapping[str, int]) -> Config:
 
 def _images(facts: Sequence[Facts], names: Sequence[str]) -> Config:
     """Which images the model takes: the kinds that it has seen, and DICOM of their modality."""
-    kinds = {kind for own in facts for kind in own.kinds}
-    modalities = sorted({own.modality for own in facts} - {""})
+    # An image that lies between two kinds does not widen what the others show.
+    kinds = set.intersection(*(own.kinds for own in facts)) or set.union(*(own.kinds for own in facts))
     if facts[0].is_picture:
-        modalities = modalities or list(PICTURE_MODALITIES)
-    elif OTHER_VOLUME not in kinds or (CT_VOLUME in kinds and plain_name(names[0]) == "ct"):
-        modalities = modalities or ["CT"]
+        guessed = list(PICTURE_MODALITIES)
     else:
-        modalities = modalities or ["OT" if _NOT_MR.search(plain_name(names[0])) else "MR"]
+        named = (_MODALITIES[word] for word in plain_name(names[0]).split() if word in _MODALITIES)
+        guessed = [next(named, "MR" if OTHER_VOLUME in kinds else "CT")]
+    modalities = sorted({own.modality for own in facts} - {""}) or guessed
+    if all(own.kinds == {CT_VOLUME, OTHER_VOLUME} for own in facts):
+        kinds = {CT_VOLUME if modalities == ["CT"] else OTHER_VOLUME}
     return {"channel_names": list(names), "kinds": sorted(kinds), "modalities": modalities}
 
 
