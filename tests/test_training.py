@@ -63,14 +63,18 @@ def test_a_run_records_itself(trained):
         torch.__version__,
     )
     assert [[item["case"] for item in facts[split]] for split in ("train", "val")] == [["c0", "c1"], ["c2"]]
-    losses, dices = [], []
+    logged = {"train_loss": {}, "val_lung_dice": {}, "val_infection_dice": {}}
     for file in (trained / "tensorboard").iterdir():
         events = EventAccumulator(str(file)).Reload()
-        for tag, values in (("train_loss", losses), ("val_lung_dice", dices)):
-            values += [event.value for event in events.Scalars(tag)] if tag in events.Tags()["scalars"] else []
-    assert len(losses) == 60
-    assert np.mean(losses[-3:]) < np.mean(losses[:3]) / 2
-    assert dices[-1] == pytest.approx(facts["metrics"]["val_lung_dice"])
+        for tag in logged.keys() & events.Tags()["scalars"]:
+            logged[tag] |= {event.step: event.value for event in events.Scalars(tag)}
+    losses, lung, infection = logged.values()
+    assert (list(losses), list(lung)) == (list(range(1, 61)), list(range(6, 61, 6)))
+    assert losses[58] + losses[59] + losses[60] < (losses[1] + losses[2] + losses[3]) / 2
+    kept = facts["kept_epoch"]
+    assert lung[kept] + infection[kept] == pytest.approx(max(lung[epoch] + infection[epoch] for epoch in lung))
+    for tag in ("val_lung_dice", "val_infection_dice"):
+        assert facts["metrics"][tag] == pytest.approx(logged[tag][kept])
 
 
 def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch):
