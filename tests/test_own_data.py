@@ -1,5 +1,6 @@
 """Data sets that no task is for: their layouts, the plan, and what the trained bundle takes."""
 
+import contextlib
 import json
 import logging
 import shutil
@@ -17,11 +18,13 @@ from builders import ROOT, ct_slices, dice, load, settings, write_nifti, write_s
 from monai_lesionseg import InputError, Segmenter, evaluate, predict
 from monai_lesionseg.datasets import read_cases
 from monai_lesionseg.transforms import LabelToImageGridd
+from monai_lesionseg.transforms.tensors import on_scan_grid
 from monai_lesionseg.workflows.configs import Bundle, under_changes
 from monai_lesionseg.workflows.planning import make_plan, needs_plan
 from monai_lesionseg.workflows.training import train
 from monai_lesionseg.workflows.training_history import History
 from own_data import ct_case, mr_case, save, write_own_data
+from picture_phantoms import radiograph_phantom
 
 
 def record(folder):
@@ -232,6 +235,37 @@ def test_a_bundle_that_was_trained_on_noisy_scans_takes_them(phantom, tmp_path):
     options = ["learning_rate=1e-9", "augmentation#transforms=[]", "batch_size=2"]
     bundle = train(tmp_path, tmp_path / "run", finetune=True, epochs=1, settings=options)
     assert Segmenter(bundle=bundle, runtime="torch")(tmp_path / "images/a.nii").mask.any()
+
+
+@pytest.mark.parametrize("change", ["small", "inverted", "none"])
+def test_a_bundle_takes_radiographs_like_its_own_and_keeps_the_other_checks(tmp_path, change):
+    pixels, mask = radiograph_phantom((96, 96))
+    pictures = {"none": (pixels, mask), "inverted": (255 - pixels, mask)}
+    pictures["small"] = np.pad(pixels, 120, mode="edge"), np.pad(mask, 120)  # As in a picture of a whole infant.
+    for name, (image, labels) in pictures.items():
+        save(tmp_path / f"{name}.png", image, None)
+        save(tmp_path / f"{name}_mask.png", np.uint8(labels > 0), None)
+    items = {
+        name: {"image": str(tmp_path / f"{name}.png"), "label": f"{tmp_path / name}_mask.png"} for name in pictures
+    }
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"1": "lung"}, "training": [items[change]]}))
+    bundle = train(tmp_path, tmp_path / "run", task="cxr", epochs=1, settings=settings())
+
+    model = Bundle(bundle).open().get_parsed_content("model")
+    for name, refusal in (("none", None), ("small", "no lung was found"), ("inverted", "it is inverted")):
+        case = model.load_scan(items[name])
+        # The true lungs stand in for those of a network that has learned them.
+        case["pred"] = on_scan_grid(np.uint8(pictures[name][1] > 0)[None, None], case["scan"])
+        with contextlib.nullcontext() if name in (change, "none") else pytest.raises(InputError, match=refusal):
+            model.to_result(case)
+
+
+def test_a_datalist_with_a_lesion_alone_is_told_how_to_get_a_plan(tmp_path, caplog):
+    write_own_data(tmp_path, "mr", "decathlon", 1)
+    edit(tmp_path, modality=None, labels={"1": "lesion"})
+    with caplog.at_level(logging.INFO), pytest.raises(InputError):
+        train(tmp_path, tmp_path / "run")
+    assert "train with --own-labels" in caplog.text
 
 
 def test_the_bundle_holds_the_best_epoch_also_after_resuming(dataset, tmp_path, monkeypatch):

@@ -82,8 +82,8 @@ def _read_source(path: Path) -> list[Case]:
         cases = next((found for read in _LAYOUTS if (found := read(path)) is not None), None)
     if cases is None:
         raise InputError(
-            f"{path}: it has none of the known layouts, such as images/ with lungs/ and infection/, so its masks "
-            f"are ambiguous: 1 could be lung or infection. {_STATE_LABELS}"
+            f"{path}: it has none of the known layouts, such as nnU-Net's with its dataset.json, or images/ with "
+            f"lungs/ and infection/, so its masks are ambiguous: 1 could be lung or infection. {_STATE_LABELS}"
         )
     if not cases:
         raise InputError(f"{path}: it holds no labelled case.")

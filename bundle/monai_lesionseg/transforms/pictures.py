@@ -18,7 +18,6 @@ from monai_lesionseg.transforms.load import LoadScand
 from monai_lesionseg.transforms.tensors import Data, mask_of, on_scan_grid
 
 _MIN_SIDE = 16
-_MIN_LUNG_SHARE = 0.04  # Of the picture.
 
 
 class LoadPictured(LoadScand):
@@ -74,26 +73,35 @@ class LoadPictured(LoadScand):
 
 
 class MeasureRadiographd(MapTransform):
-    """Code a mask by side and give the item its ``figures``, or refuse a picture that shows no lungs."""
+    """Code a mask by side and give the item its ``figures``, or refuse a picture that shows no lungs.
 
-    def __init__(self, keys: KeysCollection = "pred") -> None:
+    Args:
+        min_lung_share: how much of the picture the lungs must fill.
+        dark_lungs: an inverted picture is refused.
+    """
+
+    def __init__(self, keys: KeysCollection = "pred", *, min_lung_share: float = 0.04, dark_lungs: bool = True) -> None:
         super().__init__(keys)
+        self.min_lung_share, self.dark_lungs = min_lung_share, dark_lungs
 
     def __call__(self, data: Data) -> Data:
         (key,), scan = self.keys, data["scan"]
         mask = mask_of(data[key])
+        if np.count_nonzero(mask) < max(1, self.min_lung_share * mask.size):
+            raise InputError(
+                f"{scan.source}: no lung was found. Is it an upright, frontal chest X-ray with dark lungs?"
+            )
         boundary = projected_dividing_columns(mask)
-        _require_lungs(scan, code_sides(mask, boundary)[0], boundary[0])
-        chest = measure_chest(scan.voxels, mask, boundary, None, true_hu=False)
+        if self.dark_lungs and not has_dark_lungs(scan.voxels, mask, boundary):
+            raise InputError(
+                f"{scan.source}: its middle is no brighter than its sides. "
+                "If it is a chest X-ray, it is inverted: save it with dark lungs."
+            )
+        chest = measure_chest(scan.voxels, code_sides(mask, boundary), boundary, None, true_hu=False)
         return data | {key: on_scan_grid(mask[None], scan), "figures": chest, "warnings": missing_sides(chest)}
 
 
-def _require_lungs(scan: Image, lung: np.ndarray, boundary: np.ndarray) -> None:
-    if np.count_nonzero(lung) < _MIN_LUNG_SHARE * lung.size:
-        raise InputError(f"{scan.source}: no lung was found. Is it an upright, frontal chest X-ray with dark lungs?")
-    grey, rows = scan.voxels[0], np.flatnonzero(lung.any(axis=1))
-    if is_negative_chest(grey) or np.median(grey[lung > 0]) >= np.median(grey[rows, boundary[rows]]):
-        raise InputError(
-            f"{scan.source}: its middle is no brighter than its sides. "
-            "If it is a chest X-ray, it is inverted: save it with dark lungs."
-        )
+def has_dark_lungs(voxels: np.ndarray, lung: np.ndarray, boundary: np.ndarray) -> bool:
+    """Whether a radiograph's lungs are darker than the ``boundary`` between them, as they are unless it is inverted."""
+    grey, rows = voxels[0], np.flatnonzero(lung[0].any(axis=1))
+    return not is_negative_chest(grey) and bool(np.median(voxels[lung > 0]) < np.median(grey[rows, boundary[0, rows]]))

@@ -3,6 +3,7 @@
 A plan is an overlay of ``train.json``. So it travels into the trained bundle, and a user's settings go on top of it.
 """
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -17,6 +18,8 @@ from monai_lesionseg.transforms.load import IGNORE, plain_name
 from monai_lesionseg.transforms.own import COLOUR_PICTURE, CT_VOLUME, OTHER_VOLUME, PLANES, axes_for
 from monai_lesionseg.workflows.configs import ROOT, Bundle, Config
 from monai_lesionseg.workflows.survey import PICTURE_MODALITIES, Facts, survey
+
+logger = logging.getLogger(__name__)
 
 _SMALLEST_SIDE, _USUAL_SIDE, _LARGEST_SIDE, _LARGEST_CROP = 64, 192, 512, 256
 _PIXELS_ACROSS = 10  # The networks halve their input twice before they look at it, so a region needs about this many.
@@ -42,6 +45,8 @@ def needs_plan(config: Mapping[str, Any], cases: Sequence[Case], *, own_labels: 
     lung, infection = ({plain_name(alias) for alias in aliases} for aliases in default["regions"].values())
     if channels := {tuple(map(plain_name, case.channels)) for case in cases if case.channels}:
         return channels != {("ct",)} or not names & lung or not names <= lung | infection
+    if names <= infection:  # Many kinds of image have a "lesion".
+        logger.info("The labels are taken for infection in a chest CT. For other images, train with --own-labels.")
     return not names <= lung | infection
 
 
@@ -136,7 +141,7 @@ def _window(facts: Sequence[Facts], channel: int) -> list[float]:
     low, high = np.percentile(np.concatenate([own.labelled_values[channel] for own in facts]), [0.5, 99.5])
     margin = max((high - low) / 4, np.median([np.ptp(own.ranges[channel]) for own in facts]) / 20) or 1
     digits = 1 - int(np.floor(np.log10(margin)))
-    return [round(float(limit), digits) for limit in (low - margin, high + margin)]
+    return [round(float(limit), digits) + 0.0 for limit in (low - margin, high + margin)]  # The sum avoids -0.
 
 
 def _geometry(facts: Sequence[Facts]) -> Config:

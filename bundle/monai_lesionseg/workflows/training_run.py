@@ -25,12 +25,11 @@ from monai_lesionseg import __version__
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import PathLike, write_bytes, write_json
 from monai_lesionseg.io.weights import load_weights, read_weights, save_tensors, sha256_of
-from monai_lesionseg.measure.noise import noise_hu
 from monai_lesionseg.reports.model_card import TRAINED_LICENCE, trained_card
-from monai_lesionseg.transforms import LoadOwnScand, RefuseNoised
-from monai_lesionseg.transforms.tensors import Data
+from monai_lesionseg.transforms import LoadOwnScand
 from monai_lesionseg.workflows.bundles import bundle_configs, is_generated, require_empty, steps_of, write_bundle
 from monai_lesionseg.workflows.configs import ROOT, needed_by
+from monai_lesionseg.workflows.own_limits import OwnLimits
 from monai_lesionseg.workflows.released_runs import RECORD_VERSION, in_todays_form, read_record
 from monai_lesionseg.workflows.segmenter import Model
 from monai_lesionseg.workflows.training_history import History, weights_of
@@ -43,7 +42,6 @@ CHECKPOINT_SECONDS = 30
 ORIGINAL_WEIGHTS = "model_original.pt"
 """Longer than ``model.pt``, because MONAI Label serves the weights with the shortest name."""
 
-_NOISE_MARGIN = 1.1
 _MAY_CHANGE_ON_RESUMING = ("epochs", "val_interval", "keep_best", "trained_network")
 
 
@@ -78,7 +76,7 @@ class TrainingRun:
         if not isinstance(epochs, int) or epochs < 1:
             raise InputError(f"epochs must be a positive whole number, not {epochs!r}.")
         self.model, self.keep_best, self.initial_weights = model, keep_best, initial_weights
-        self.history = History(model.regions.names)
+        self.history, self.admit = History(model.regions.names), OwnLimits(model)
         config = {key: value for key, value in (config or parser_of_monai_bundle().get()).items() if key != "_meta_"}
         self.serving = None if serving is None else Path(serving)
         self.folder = Path(str(output_dir)) / ("" if serving is None else f"label-{time.time_ns()}")
@@ -149,16 +147,6 @@ class TrainingRun:
                 distributed.broadcast(tensor, 0)
             distributed.barrier()  # The wrapper keeps Gloo's threads to the end, so let them drop the tensors now.
 
-    def admit(self, case: Data) -> Data:
-        """Pass a training case on, and raise the bundle's limit of noise if it would refuse scans like this one."""
-        if any(isinstance(step, RefuseNoised) for step in steps_of(self.model.to_result)):
-            noise = round(_NOISE_MARGIN * noise_hu(case["scan"].voxels))
-            for name in ("inference.json", "train.json"):
-                for step in ConfigParser(self.configs[name]).get("to_result#transforms", ()):
-                    if isinstance(step, dict) and isinstance(step.get("limit_hu"), int | float):
-                        step["limit_hu"] = max(step["limit_hu"], noise)
-        return case
-
     def _keep_checkpoint(self, trainer: SupervisedTrainer) -> None:
         """MONAI's saver neither writes atomically nor goes by the clock, and an epoch can be shorter than a save."""
         if trainer.state.epoch == trainer.state.max_epochs or time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
@@ -214,6 +202,7 @@ class TrainingRun:
             "metrics": history.metrics.get(kept, {}),
         }
         write_json(self.folder / "run.json", self.record)
+        self.admit.widen(self.configs)
         self.configs["metadata.json"] |= {key: self.record[key] for key in ("plan", "epochs", "kept_epoch")}
         bundle, state = self.folder / "bundle", weights_of(evaluator.network)
         write_bundle(bundle, self.configs, state, card=trained_card(self.record), licence=TRAINED_LICENCE)
