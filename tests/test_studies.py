@@ -16,6 +16,7 @@ from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.networks.cost import cost_of
 from monai_lesionseg.studies.explanation import grad_cam
 from monai_lesionseg.studies.robustness import AddNoised
+from monai_lesionseg.workflows.bundles import bundle_configs, write_bundle
 from monai_lesionseg.workflows.configs import Bundle
 from monai_lesionseg.workflows.training import train
 from picture_phantoms import skin_phantom
@@ -201,6 +202,30 @@ def test_grad_cam_is_hottest_where_the_evidence_is():
     image[0, :2], image[0, 2], image[1, 6:] = 4, 1, 3
     for channel in (0, 1):
         torch.testing.assert_close(grad_cam(network, "0", image, channel), image[channel] / image[channel].max())
+
+
+def test_explain_finds_the_heat_on_the_lesion(tmp_path):
+    """Every layer hands its channels on, so the evidence for a patch's colour is that patch, and nothing else."""
+    sizes = {"features": [3] * 5, "strides": [1] * 4, "mlp_levels": []}
+    plain = {"dc_block": False, "res_aspp": False, "attention_gate": False}
+    overlay = {"network_def": {"_target_": "MSDCANet", "in_channels": 3, "out_channels": 2, **sizes, **plain}}
+    overlay |= {"labels": {"1": "red", "2": "green"}, "regions": {"red": ["red"], "green": ["green"]}}
+    bundle = Bundle.choose("skin").under("tasks/own_labels.json", overlay, TINY)
+    network = bundle.open().get_parsed_content("network_def")
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.dirac_(layer.weight)
+            if layer.bias is not None:
+                nn.init.constant_(layer.bias, -1 if layer is network.head[0] else 0)
+    configs = bundle_configs(bundle.config("train.json"))
+    write_bundle(tmp_path / "bundle", configs, network.state_dict(), card="", licence="")
+    pixels = np.zeros((32, 64, 3), np.uint8)
+    pixels[2:10, 4:20, 0] = pixels[16:28, 40:60, 1] = 200
+    Image.fromarray(pixels).save(path := tmp_path / "patches.png")
+    for channel, region in enumerate(("red", "green")):
+        assert command("explain", path, "--bundle", tmp_path / "bundle", "--class", region, "--output", tmp_path) == 0
+        shares = [(float(row["area_share"]), float(row["heat_share"])) for row in read_csv(tmp_path / "gradcam.csv")]
+        np.testing.assert_allclose(shares, [((pixels[..., channel] > 0).mean(), 1)] * 3, rtol=1e-3)
 
 
 def heat_shares_by_autograd(network, layers, plane):
