@@ -36,9 +36,11 @@ def overlay(folder, content):
     ],
 )
 @pytest.mark.parametrize("front", ["lesionseg", "monai.bundle"])
-def test_a_step_that_is_added_to_training_travels_with_the_weights(dataset, scan, tmp_path, edit, front):
+def test_a_step_that_is_added_to_training_travels_with_the_weights(dataset, scan, tmp_path, monkeypatch, edit, front):
     path, output = overlay(tmp_path, edit), tmp_path / "run"
     if front == "lesionseg":
+        for module in ("training", "training_run"):  # It hands its config over, and never has to search for it.
+            monkeypatch.delattr(f"monai_lesionseg.workflows.{module}.parser_of_monai_bundle")
         train(dataset, output, epochs=1, overlays=[path], settings=settings())
     else:
         options = {"dataset_dir": str(dataset), "output_dir": str(output), "epochs": 1, "logging_file": False}

@@ -21,6 +21,7 @@ from monai_lesionseg.workflows.released_runs import read_record, restored
 from monai_lesionseg.workflows.training_run import parser_of_monai_bundle
 
 _NAME_THE_TASK = ("task", "regions", "finetune")
+_ADAPT = {"_target_": f"{__name__}.adapt_under_monai_bundle"}
 
 
 def prepare(dataset: Paths, output: PathLike) -> str:
@@ -88,6 +89,8 @@ def train(
         parser = opened(_derived(dataset, asked, own_labels=own_labels, may_plan=not (task or bundle)), settings)
     parser.resolve_macro_and_relative_ids()
     parser["training_run#config"] = MappingProxyType(copy.deepcopy(parser.get()))  # MONAI looks into dicts alone.
+    if isinstance(steps := parser.get("initialize"), list) and _ADAPT in steps:
+        steps.remove(_ADAPT)  # This function has done that step's work.
     for config_id in ("initialize", "training", "finalize"):
         if config_id in parser:
             resolve(parser, config_id)
@@ -100,7 +103,7 @@ def adapt_under_monai_bundle() -> None:
     It gets the plan for its data set, or the recipe of an earlier release's run. What its user has changed stays.
     """
     parser = parser_of_monai_bundle()
-    if "training_run#config" in parser or (dataset := parser.get_parsed_content("dataset_dir")) is None:
+    if (dataset := parser.get_parsed_content("dataset_dir")) is None:
         return
     asked = parser.get()
     if (record := read_record(Path(str(parser.get_parsed_content("output_dir"))))) and record["by_earlier_release"]:
