@@ -85,14 +85,15 @@ def busi(output: Path, epochs: int, data: Path, split: str) -> None:
 
 
 def memory(output: Path) -> None:
-    """The cache is made small enough for the smaller data set to be past its limit."""
+    """The small cache is past its limit with either data set. The large one shows what keeping everything costs."""
     for count in (10, 100):
-        data, run = output / f"data-{count}", output / f"run-{count}"
-        if run.exists():
+        write_own_data(output / f"data-{count}", "mr", "decathlon", count, shape=(128, 128, 16))
+    for count, cache_gb in ((10, 0.02), (100, 0.02), (100, 2)):
+        if (run := output / f"run-{count}-{cache_gb}").exists():
             sys.exit(f"{run}: a run that resumes needs less memory. Remove it.")
-        write_own_data(data, "mr", "decathlon", count, shape=(128, 128, 16))
-        options = ["--epochs", 1, "--set", "cache_gb=0.02", "--output", run]
-        print(f"{count} cases: {lesionseg('train', data, *options, log=output / 'log.txt'):.3f} GB at the peak")
+        options = ["--epochs", 1, "--set", f"cache_gb={cache_gb}", "--output", run]
+        peak = lesionseg("train", output / f"data-{count}", *options, log=output / "log.txt")
+        print(f"{count} cases, cache_gb={cache_gb}: {peak:.3f} GB at the peak")
 
 
 def main() -> None:
