@@ -68,7 +68,7 @@ def inference(scan: Path, device: str, network: str) -> Checks:
         dice = min(2 * np.sum(one & other) / (one.sum() + other.sum()) for one, other in pairs)
         points = 100 * abs(found.infection_ratio - expected.infection_ratio)
         outcome = f"Dice {dice:.4f} and {points:.3f} points against the CPU"
-        yield f"{network}, inference in {dtype}", outcome, dice >= 0.995 and points <= 0.2
+        yield f"{network}, inference on {scan.name} in {dtype}", outcome, dice >= 0.995 and points <= 0.2
 
 
 def gradients(dataset: Path, device: str, network: str) -> Checks:
@@ -163,10 +163,11 @@ def training_rate(dataset: Path, device: str, network: str, batch_size: int, ste
 
 
 def checks(dataset: Path, device: str) -> Checks:
-    phantom = chest_phantom()
-    scan = write_scan(dataset.with_name("scan.nii.gz"), phantom, phantom.hu)
+    phantoms = {"thick": chest_phantom(), "thin": chest_phantom((280, 256, 256))}  # Not every thin slice is run.
+    scans = [write_scan(dataset.with_name(f"{name}.nii.gz"), own, own.hu) for name, own in phantoms.items()]
     for network in NETWORKS:
-        yield from inference(scan, device, network)
+        for scan in scans:
+            yield from inference(scan, device, network)
         yield from gradients(dataset, device, network)
         yield from training(dataset, device, network)
     yield from processes(dataset, device)
