@@ -66,7 +66,7 @@ def inference(scan: Path, device: str, network: str) -> Checks:
         found = segmenter.finish(case)
         pairs = [(expected.mask == label, found.mask == label) for label in (1, 2, 3)]
         dice = min(2 * np.sum(one & other) / (one.sum() + other.sum()) for one, other in pairs)
-        points = 100 * abs(found.infection_ratio - expected.infection_ratio)
+        points = 100 * abs(found.report["infection_ratio"] - expected.report["infection_ratio"])
         outcome = f"Dice {dice:.4f} and {points:.3f} points against the CPU"
         yield f"{network}, inference on {scan.name} in {dtype}", outcome, dice >= 0.995 and points <= 0.2
 
