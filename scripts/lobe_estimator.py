@@ -9,10 +9,8 @@ DATA holds lobe masks in lungmask's numbering, and a splits.csv with the columns
 
 import argparse
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
@@ -34,51 +32,20 @@ from monai_lesionseg.transforms.lobes import LOBE_WEIGHTS
 
 LEFT_UPPER, LEFT_LOWER, RIGHT_UPPER, RIGHT_MIDDLE, RIGHT_LOWER = range(1, 6)
 
-RIGHT_SHARE = 5 / 8  # A batch has more right lungs than left ones, since they have two fissures.
-LEARNING_RATE, WEIGHT_DECAY = 6e-3, 0.1
-AFFINE_JITTER = 0.1  # A standard deviation, in half-widths of the view.
-BLENDED_SHARE = 0.75  # So many lungs of a batch lie between those of two patients.
+BATCH_SIDES = (0, 0, 0, 1, 1, 1, 1, 1)  # More right lungs than left ones, since they have two fissures.
+LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.05
+AFFINE_JITTER, WARP = 0.1, 0.13  # Standard deviations, in half-widths of the view.
 SOFTNESS_MM = 8  # The distance from a fissure at which the target logit is 1.
-BOX_MM = (416, 320, 256)  # It holds any one lung with a margin.
+OUTLINES = ((2, 0.3), (2, 0.7), (4, 0.5), (4, 0.35))  # Blur in mm and threshold, as other tools would outline a lung.
 FOLDS, PAINTINGS = 4, 20
 
 
 @dataclass(frozen=True)
-class Setting:
-    """How to train. ``warp`` is the standard deviation of the random deformation, in half-widths of the view."""
+class Example:
+    """One lung in several outlines, with the distance in mm of each cell below each of the two fissures."""
 
-    steps: int
-    batch_size: int
-    warp: float
-    device: str
-
-
-@dataclass(frozen=True)
-class Lungs:
-    """The lungs of N patients, left ones first. Each is given by distances, so that two can be blended.
-
-    Attributes:
-        fields: ``(2, N, 4, slices, rows, columns)``. The first two are the depth within the lung in cells, for its
-            own outline and for a rounded one. Clamped to 0..1, a depth is the share of the cell that is lung. The
-            other two are the distance in mm below the oblique fissure and below the horizontal one.
-        frames: ``(2, N, 4, 4)``, as in :class:`LungShape`.
-    """
-
-    fields: torch.Tensor
-    frames: torch.Tensor
-
-    @classmethod
-    def of(cls, cases: Sequence[Image], device: str) -> Self:
-        with ThreadPoolExecutor() as pool:
-            lungs = pool.map(describe_lung, [*cases, *cases], [False] * len(cases) + [True] * len(cases))
-        return cls(*(torch.stack(part).unflatten(0, (2, -1)).to(device) for part in zip(*lungs, strict=True)))
-
-    def sample(self, sides: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
-        """The fields of a random lung of each of these sides, at ``(batch, D, H, W, 3)`` points of its view."""
-        chosen = sides, torch.randint(self.frames.shape[1], sides.shape, device=sides.device)
-        frames = self.frames[chosen]
-        on_grid = torch.baddbmm(frames[:, None, :3, 3], points.flatten(1, 3), frames[:, :3, :3].mT)
-        return F.grid_sample(self.fields[chosen], on_grid.view_as(points), padding_mode="border", align_corners=False)
+    shapes: list[LungShape]
+    distances: torch.Tensor
 
 
 def read_split(data: Path, split: str) -> list[Image]:
@@ -86,58 +53,52 @@ def read_split(data: Path, split: str) -> list[Image]:
     return [read_image(data / row["mask"], labels=True) for row in rows if row["split"] == split]
 
 
-def describe_lung(case: Image, is_right: bool) -> tuple[torch.Tensor, torch.Tensor]:
-    """One lung's fields and frame, as :class:`Lungs` holds them."""
-    lobes, spacing = case.voxels * ((case.voxels >= RIGHT_UPPER) == is_right), case.grid.spacing
-    lobes = lobes[bounding_box(lobes)]
-    margins = np.rint(BOX_MM / spacing).astype(int) - lobes.shape
-    lobes = np.pad(lobes, [(margin // 2, margin - margin // 2) for margin in margins])
-    share, span = coarsen(lobes > 0, spacing)
-    frame = LungShape.of(share, case.grid.axial_affine[:3, :3] * span, is_right=is_right).frame
+def example_of(case: Image, *, is_right: bool) -> Example:
+    lobes = case.voxels * ((case.voxels >= RIGHT_UPPER) == is_right)
+    lobes, spacing = np.pad(lobes[bounding_box(lobes)], 4), case.grid.spacing
+    lung = lobes > 0
+    outlines = [ndimage.gaussian_filter(lung.astype(np.float32), mm / spacing) > level for mm, level in OUTLINES]
+    span = coarsen(lung, spacing)[1]
+    axes = case.grid.axial_affine[:3, :3] * span
+    shapes = [LungShape.of(coarsen(own, spacing)[0], axes, is_right=is_right) for own in (lung, lung, *outlines)]
 
-    def cells_to(part: np.ndarray) -> np.ndarray:
-        return ndimage.distance_transform_edt(~part)
+    def distance_to(*values: int) -> np.ndarray:
+        inside = coarsen(np.isin(lobes, values), spacing)[0][0, 0].numpy() >= 0.5
+        return ndimage.distance_transform_edt(~inside, spacing * span)
 
-    def mm_to(*values: int) -> np.ndarray:
-        return cells_to(coarsen(np.isin(lobes, values), spacing)[0][0, 0].numpy() >= 0.5) * (spacing * span).mean()
-
-    cells = share[0, 0].numpy()
-    depth = cells + (cells_to(cells < 1) - 1).clip(min=0) - (cells_to(cells > 0) - 1).clip(min=0)
-    oblique = mm_to(LEFT_UPPER, RIGHT_UPPER, RIGHT_MIDDLE) - mm_to(LEFT_LOWER, RIGHT_LOWER)
-    horizontal = mm_to(RIGHT_UPPER) - mm_to(RIGHT_MIDDLE) if is_right else np.zeros_like(oblique)
-    return torch.from_numpy(np.stack([depth, ndimage.gaussian_filter(depth, 1), oblique, horizontal])).float(), frame
+    oblique = distance_to(LEFT_UPPER, RIGHT_UPPER, RIGHT_MIDDLE) - distance_to(LEFT_LOWER, RIGHT_LOWER)
+    horizontal = distance_to(RIGHT_UPPER) - distance_to(RIGHT_MIDDLE) if is_right else np.zeros_like(oblique)
+    return Example(shapes, torch.from_numpy(np.stack([oblique, horizontal])[None]).float())
 
 
-def random_batch(lungs: Lungs, sides: torch.Tensor, warp: float) -> tuple[torch.Tensor, torch.Tensor]:
-    """Deformed views of random lungs, and their distances below the fissures on the grid of the network's output."""
-    count, device = len(sides), sides.device
-
-    def uniform() -> torch.Tensor:
-        return torch.rand(count, 1, 1, 1, 1, device=device)
-
-    identity = torch.eye(3, 4, device=device)
-    jitter = AFFINE_JITTER * (1 - 0.5 * identity) * torch.randn(count, 3, 4, device=device)
-    jitter[..., 3] *= 0.4  # The frame already fixes scale and centre.
-    lattice = F.affine_grid(identity + jitter, [count, 1, 5, 5, 4], align_corners=True).movedim(-1, 1)
-    lattice = lattice + warp * torch.randn_like(lattice)
-    points = F.interpolate(lattice, VIEW_SIZE, mode="trilinear", align_corners=True).movedim(1, -1).contiguous()
-
-    blend = uniform() * (uniform() < BLENDED_SHARE)
-    fields = torch.lerp(lungs.sample(sides, points), lungs.sample(sides, points), blend)
-    # Other tools outline a lung more roundly than these masks do, and a little wider or tighter.
-    depth = torch.lerp(fields[:, :1], fields[:, 1:2], uniform()) + 0.3 * (2 * uniform() - 1)
-    return depth.clamp(0, 1), F.avg_pool3d(fields[:, 2:], 4)
+def warped(example: Example) -> tuple[torch.Tensor, torch.Tensor]:
+    """A randomly deformed view of a lung, and its distances on the grid of the network's output."""
+    shape = example.shapes[int(torch.randint(len(example.shapes), ()))]
+    corners = [n // 4 + 1 for n in VIEW_SIZE]  # Those of the output's cells.
+    weights = (1 - 0.5 * torch.eye(3, 4)) * torch.tensor([1, 1, 1, 0.4])  # The frame already fixes scale and centre.
+    affine = torch.eye(3, 4) + AFFINE_JITTER * weights * torch.randn(3, 4)
+    warp = F.interpolate(WARP * torch.randn(1, 3, 5, 5, 4), corners, mode="trilinear", align_corners=True)
+    points = F.affine_grid(affine[None], [1, 1, *corners], align_corners=True) + warp.movedim(1, -1)
+    points = (points @ shape.frame[:3, :3].T + shape.frame[:3, 3]).movedim(-1, 1)
+    fine = F.interpolate(points, VIEW_SIZE, mode="trilinear", align_corners=True).movedim(1, -1)
+    middles = F.avg_pool3d(points, 2, stride=1).movedim(1, -1)
+    return (
+        F.grid_sample(shape.share, fine, align_corners=False),
+        F.grid_sample(example.distances, middles, padding_mode="border", align_corners=False),
+    )
 
 
-def train(lungs: Lungs, setting: Setting) -> LobeNet:
+def train(cases: Sequence[Image], steps: int) -> LobeNet:
     torch.manual_seed(0)
-    network = LobeNet().to(setting.device).to(memory_format=torch.channels_last_3d)
+    examples = [[example_of(case, is_right=is_right) for case in cases] for is_right in (False, True)]
+    network = LobeNet().to(memory_format=torch.channels_last_3d)
     optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, total_steps=setting.steps, pct_start=0.1)
-    is_right = torch.arange(setting.batch_size, device=setting.device) < RIGHT_SHARE * setting.batch_size
-    for _ in trange(setting.steps, disable=None):
-        views, distances = random_batch(lungs, is_right.long(), setting.warp)
-        with torch.autocast(views.device.type, torch.bfloat16):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, total_steps=steps, pct_start=0.1)
+    is_right = torch.tensor(BATCH_SIDES, dtype=torch.bool)
+    for _ in trange(steps, disable=None):
+        batch = [warped(examples[side][int(torch.randint(len(cases), ()))]) for side in BATCH_SIDES]
+        views, distances = map(torch.cat, zip(*batch, strict=True))
+        with torch.autocast("cpu", torch.bfloat16):
             logits = network(views, is_right)
         # Only lung counts, and the horizontal fissure counts only in a right lung and above its lower lobe.
         lung = F.avg_pool3d(views, 4).sqrt()
@@ -148,7 +109,7 @@ def train(lungs: Lungs, setting: Setting) -> LobeNet:
         loss.backward()
         optimizer.step()
         schedule.step()
-    return network.cpu().to(memory_format=torch.contiguous_format).eval()
+    return network.to(memory_format=torch.contiguous_format).eval()
 
 
 def paintings(case: Image, random: np.random.Generator) -> Iterator[np.ndarray]:
@@ -185,8 +146,8 @@ def errors(case: Image, network: LobeNet, random: np.random.Generator) -> dict[s
 
 
 def print_scores(trials: Sequence[tuple[Image, LobeNet]]) -> None:
-    with ThreadPoolExecutor() as pool:
-        cases = list(pool.map(errors, *zip(*trials, strict=True), np.random.default_rng(0).spawn(len(trials))))
+    random = np.random.default_rng(0)
+    cases = [errors(case, network, random) for case, network in trials]
     for (case, _), own in zip(trials, cases, strict=True):
         print(Path(case.source.name).name, "Dice", *(f"{dice:.3f}" for dice in own["Dice"][0]), end="; ")
         print("; ".join(f"{name} {values.mean():.2f}" for name, values in own.items() if name != "Dice"))
@@ -203,24 +164,17 @@ def main() -> None:
     parser.add_argument("action", choices=["train", "folds", "test"])
     parser.add_argument("data", type=Path)
     parser.add_argument("weights", type=Path, nargs="?", help="the file that train writes, or another for test to read")
-    parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--batch-size", type=int, default=128)
-    parser.add_argument("--warp", type=float, default=0.13)
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--steps", type=int, default=1000)
     options = parser.parse_args()
-    setting = Setting(options.steps, options.batch_size, options.warp, options.device)
     match options.action:
         case "train":
             if options.weights is None:
                 parser.error("train needs the file to write its weights to")
-            lungs = Lungs.of(read_split(options.data, "train"), setting.device)
-            save_tensors(options.weights, train(lungs, setting).state_dict())
+            save_tensors(options.weights, train(read_split(options.data, "train"), options.steps).state_dict())
         case "folds":
             cases, trials = read_split(options.data, "train"), []
-            lungs = Lungs.of(cases, setting.device)
             for fold in range(FOLDS):
-                kept = [n for n in range(len(cases)) if n % FOLDS != fold]
-                network = train(Lungs(lungs.fields[:, kept], lungs.frames[:, kept]), setting)
+                network = train([case for n, case in enumerate(cases) if n % FOLDS != fold], options.steps)
                 trials += [(case, network) for case in cases[fold::FOLDS]]
             print_scores(trials)
         case "test":

@@ -35,8 +35,7 @@ class LobeNet(nn.Module):
     def forward(self, shape: torch.Tensor, is_right: torch.Tensor) -> torch.Tensor:
         """``(N, 1, D, H, W)`` shares of lung and ``(N,)`` bools give ``(N, 2, D / 4, H / 4, W / 4)`` logits."""
         features, is_right = self.stem(shape), is_right.view(-1, 1, 1, 1, 1)
-        axes = [torch.linspace(-2, 2, n, device=shape.device) for n in features.shape[2:]]
-        coordinates = torch.meshgrid(axes, indexing="ij")
+        coordinates = torch.meshgrid([torch.linspace(-2, 2, n) for n in features.shape[2:]], indexing="ij")
         place = torch.cat([part.to(features).expand_as(features[:, :1]) for part in (*coordinates, is_right)], dim=1)
         fine = self.fine(torch.cat([features, place], dim=1))
         middle = self.middle(fine)
