@@ -1,7 +1,8 @@
 """Make the shipped weights of a task and network: python scripts/train_weights.py DATA TASK NETWORK
 
 The run goes into runs/TASK-NETWORK and resumes from there. Its weights replace those in models/ only if they score
-better on the validation split. The shipped ones were made with OMP_NUM_THREADS=1.
+better on the validation split. The shipped ones were made with OMP_NUM_THREADS=1, and those for 2D tasks with the
+augmentation and loss of version 0.1.0.
 
 A CT run starts from the shipped weights, and also learns from the labels that scripts/label_ct.py makes with them. Its
 two validation patients cannot decide, so it replaces nothing without --ship. Judge it by scripts/check_ct.py first.

@@ -44,6 +44,16 @@ def test_covid_qu_ex(tmp_path):
     np.testing.assert_equal(truths(tmp_path, "cxr")["a"], {"lung": lungs > 0, "infection": lungs == 1})
 
 
+def test_shenzhen_has_normal_chests_and_tuberculosis_without_an_infection_label(tmp_path):
+    pixels, lungs = radiograph_phantom((48, 64))
+    files = {f"CXR_png/CHNCXR_{name}.png": pixels for name in ("0001_0", "0002_1", "0003_0")}
+    files |= {f"masks/CHNCXR_{name}_mask.png": (lungs > 0) * np.uint8(255) for name in ("0001_0", "0002_1")}
+    load = Bundle.choose("cxr").open("train.json").get_parsed_content("validate#preprocessing")
+    normal, tuberculosis = (load(item)["label"].numpy()[:, 0] for item in load_split(write(tmp_path, files), "all"))
+    np.testing.assert_array_equal(normal, [lungs > 0, 0 * lungs])
+    np.testing.assert_array_equal(tuberculosis, [lungs > 0, np.full(lungs.shape, -1)])
+
+
 def test_busi_unites_the_masks_of_an_image(tmp_path):
     second = np.dstack([LESION[::-1] * 255] * 3 + [np.full_like(LESION, 255)])
     files = {

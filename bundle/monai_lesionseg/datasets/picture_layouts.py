@@ -20,7 +20,7 @@ _ISIC_MASKS = re.compile(r"ISIC.*(_Part1|_Task1_\w+)_GroundTruth")
 def read_pictures(root: Path) -> list[Case] | None:
     """The cases of whichever 2D layout is at or shortly below ``root``, split as a ``splits.csv`` there says."""
     folders = _folders_under(root, depth=6)
-    for read in (_read_covid_qu_ex, _read_busi, _read_isic, _read_pair):
+    for read in (_read_covid_qu_ex, _read_shenzhen, _read_busi, _read_isic, _read_pair):
         if cases := read(folders):
             return _with_splits(cases, root / "splits.csv") if (root / "splits.csv").exists() else cases
     return None
@@ -34,6 +34,23 @@ def _read_covid_qu_ex(folders: Sequence[Path]) -> list[Case]:
         masks = {"lung": group / "lung masks", "infection": group / "infection masks"}
         found = {label: images_by_key(folder).values() for label, folder in masks.items() if folder.is_dir()}
         cases += _paired(images_by_key(group / "images").values(), found, split)
+    return cases
+
+
+def _read_shenzhen(folders: Sequence[Path]) -> list[Case]:
+    """X-rays with lung masks, of which only some have one. A name that ends in ``_0`` is a normal chest.
+
+    Its mask has a value for infection that no pixel takes. The others show tuberculosis, which nobody has outlined.
+    """
+    cases = []
+    for folder in (folder for folder in folders if folder.name == "CXR_png" and (folder.parent / "masks").is_dir()):
+        images = images_by_key(folder)
+        for mask in _pictures_in(folder.parent / "masks"):
+            name = _MASK_SUFFIX.sub("", stem_of(mask))
+            if name not in images:
+                raise InputError(f"{mask}: it has no image in {folder}. Add one of that name, or remove the mask.")
+            labels = {"1": "lung", "2": "infection"} if name.endswith("_0") else {"1": "lung"}
+            cases.append(Case(name, name, images[name], (MaskFile(mask, labels),)))
     return cases
 
 

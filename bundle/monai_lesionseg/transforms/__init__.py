@@ -1,5 +1,12 @@
 """The MONAI transforms that the configs are made of. :mod:`.tensors` says what they pass to each other."""
 
+from monai_lesionseg.transforms.acquisition import (
+    RandBlendBatch,
+    RandBorderBatch,
+    RandExportBatch,
+    RandPatchworkBatch,
+    RandProcessingBatch,
+)
 from monai_lesionseg.transforms.augment import (
     RandColourBatch,
     RandContextBatch,
