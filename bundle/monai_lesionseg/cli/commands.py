@@ -14,6 +14,7 @@ _HOMES = {
     "change": "workflows.pairs.change",
     "prepare": "workflows.training.prepare",
     "train": "workflows.training.train",
+    "train --teacher": "workflows.distillation.distil",
     "evaluate": "workflows.evaluation.evaluate",
     "evaluate --folds": "studies.cross_validation.cross_validate",
     "bundle": "workflows.bundles.write_shipped_bundle",
@@ -36,6 +37,7 @@ def load(command: str, options: dict[str, Any], *, owns_process: bool) -> Callab
         if wrong := [flag for key, flag in (_NOT_WITH_FOLDS if folds else _ONLY_WITH_FOLDS).items() if key in options]:
             raise InputError(f"{wrong[0]} {'does not go' if folds else 'only goes'} with --folds.")
         command += " --folds" * folds
+    command += " --teacher" * ("teacher" in options)
     module, _, name = _HOMES[command].rpartition(".")
     if owns_process and command in _PREDICTING:
         _start_predicting(command, f"monai_lesionseg.{module}", options)

@@ -40,7 +40,8 @@ class LearningRateSchedule:
     def _update(self, engine: Engine) -> None:
         done = (engine.state.iteration - 0.5) / _total_steps(engine)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.peak * min(done / max(done, self.warmup), (1 - done) / max(1 - done, self.decay))
+            peak = self.peak * group.get("share", 1)  # A pretrained layer learns more slowly.
+            group["lr"] = peak * min(done / max(done, self.warmup), (1 - done) / max(1 - done, self.decay))
 
 
 class Progress:
