@@ -54,7 +54,7 @@ def test_a_bundle_is_complete_holds_no_code_and_overwrites_nothing(bundles):
         if path.is_file()
     }
     configs = {f"configs/{path.name}" for path in (ROOT / "configs").iterdir() if path.is_file()}
-    assert names == {"LICENSE", "docs/README.md", "models/model.pt", *configs}
+    assert names == {"LICENSE", "docs/README.md", "models/model.pt", "models/likeness.npz", *configs}
     generated, root = (Bundle(folder).config("metadata.json") for folder in (bundles / "msdcanet", ROOT))
     assert generated == root | {"generated_by": "lesionseg"}
     assert main(["bundle", "--output", str(bundles / "mslunet")]) == 2
@@ -155,7 +155,7 @@ def test_under_monai_label_a_bundle_trains_once_and_keeps_its_original(bundles, 
         label_request(copy, phantom, tmp_path)
         steps = [
             torch.load(path, weights_only=True)["bottleneck.shortcut.1.num_batches_tracked"]
-            for path in sorted((copy / "models").iterdir())
+            for path in sorted((copy / "models").glob("*.pt"))
         ]
         assert steps[0] - steps[1] == 3 * requests
         assert (copy / "models/model_original.pt").read_bytes() == original

@@ -37,6 +37,7 @@ def build_parser() -> Parser:
     )  # fmt: skip
     predict.add_argument("--lung-mask", type=Path, metavar="MASK", help="use this instead of the predicted lung")
     predict.add_argument("--tile", action="store_true", help="sliding windows at the image's own resolution")
+    _add_insist(predict)
     _add_report(predict)
     _add_model(predict)
     _add_runtime(predict)
@@ -70,6 +71,10 @@ def build_parser() -> Parser:
     _add_device(train)
     _add_training(train)
     train.add_argument("--finetune", action="store_true", help="start from the shipped weights, or those of --bundle")
+    train.add_argument(
+        "--teacher", metavar="NAME",
+        help="learn from a DINOv2 model, such as facebook/dinov2-small or a folder, or from an earlier run's teacher",
+    )  # fmt: skip
     train.add_argument("--own-labels", action="store_true", help="learn the datalist's labels, not the task's")
     train.add_argument(
         "--overlay", dest="overlays", action="append", type=Path, metavar="FILE",
@@ -108,6 +113,7 @@ def build_parser() -> Parser:
     explain.add_argument("image", type=Path, metavar="IMAGE")
     explain.add_argument("--class", dest="region", metavar="NAME", help="such as lung (default: infection, or lesion)")
     explain.add_argument("--slice", dest="slice_number", type=int, metavar="N", help="from 1 at the head")
+    _add_insist(explain)
     _add_model(explain)
     _add_device(explain)
 
@@ -149,6 +155,12 @@ def _add_runtime(parser: Parser) -> None:
         "--runtime", choices=RUNTIMES,
         help="on a CPU: OpenVINO in the fastest precision (default), OpenVINO in f32, or eager torch",
     )  # fmt: skip
+
+
+def _add_insist(parser: Parser) -> None:
+    parser.add_argument(
+        "--insist", action="store_true", help="take pictures unlike those that the weights learned from"
+    )
 
 
 def _add_members(parser: Parser) -> None:

@@ -24,6 +24,16 @@ def value_range(voxels: np.ndarray) -> tuple[float, float]:
     return (low, high) if low < high else (float(voxels.min()), float(voxels.max()))
 
 
+def within_border(pixels: np.ndarray) -> tuple[slice, slice]:
+    """The rows and columns of a picture that are left without the even margins around it."""
+    step = max(1, min(pixels.shape[:2]) // 256)
+    grey = np.atleast_3d(pixels[::step, ::step]).mean(axis=2)
+    columns, rows = (np.flatnonzero(grey.std(axis=axis) > 0.01 * np.ptp(grey)) for axis in (0, 1))
+    if min(len(rows), len(columns)) < 16:
+        return slice(None), slice(None)
+    return slice(rows[0] * step, (rows[-1] + 1) * step), slice(columns[0] * step, (columns[-1] + 1) * step)
+
+
 def coloured_share(voxels: np.ndarray, chroma: int) -> float:
     """The share of pixels whose channels differ by more than ``chroma`` of 255."""
     return float((np.ptp(sample_of(voxels), axis=3) > chroma).mean()) if voxels.ndim == 4 else 0.0
@@ -47,18 +57,13 @@ def edge_sharpness(grey: np.ndarray) -> float:
     return float(np.percentile(np.hypot(*np.gradient(coarse))[edge], 75) / (high - low + 1e-6))
 
 
-def evident_kind(grey: np.ndarray) -> str | None:
-    """What a grey picture clearly is, if it is one of the kinds that have a task."""
+def has_chest_outline(grey: np.ndarray) -> bool:
+    """Whether a bright middle lies between two dark sides, with upright edges, as in a chest X-ray."""
     coarse = _thumbnail(grey)
-    # A chest has a bright middle between two dark sides, and echoes come from layers that lie across the beam.
     columns = coarse[20:60].mean(axis=0)
     is_chest = columns[38:58].max() - max(columns[12:40].min(), columns[56:84].min()) > 0.7 * coarse.std()
     down, across = (np.abs(np.diff(coarse[10:-10, 10:-10], axis=axis)).mean() for axis in (0, 1))
-    if not is_chest:
-        return "an ultrasound image" if down > 1.5 * across else None
-    if edge_sharpness(coarse) > 2.6:
-        return "a CT slice"
-    return "a radiograph" if down < 1.05 * across else None
+    return bool(is_chest and down < 1.05 * across)
 
 
 def is_negative_chest(grey: np.ndarray) -> bool:

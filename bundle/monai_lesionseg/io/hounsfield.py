@@ -11,9 +11,10 @@ from monai_lesionseg.io.appearance import (
     bright_threshold,
     coloured_share,
     edge_sharpness,
-    evident_kind,
+    has_chest_outline,
     row_spans,
     sample_of,
+    within_border,
 )
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.io.padding import fill_value, is_masked_to_lungs, padding_as_air, with_chest_wall
@@ -130,8 +131,9 @@ def _from_picture(image: Image) -> Image:
     if coloured_share(image.voxels, 24) > 0.05:
         raise InputError(f"{image.source}: it is a colour picture, not a CT slice. Check the file, and --task.")
     grey = as_grey(image.voxels)[0].astype(np.float32)
-    step = max(1, min(grey.shape) // 256)
-    small = grey[::step, ::step]
+    inside = grey[unframed := within_border(grey)]
+    step = max(1, min(inside.shape) // 256)
+    small = inside[::step, ::step]
     bright = small > bright_threshold(small)
     if not bright.any() or min(small.shape) < 16:
         raise InputError(f"{image.source}: the picture is blank, or too small to be a CT slice.")
@@ -146,10 +148,13 @@ def _from_picture(image: Image) -> Image:
     )
     if _has_black_holes(small > black_level):
         raise InputError(hidden)
-    if edge_sharpness(small) < (1.95 if evident_kind(small) == "a radiograph" else 1.25):
+    if edge_sharpness(small) < (1.95 if has_chest_outline(small) else 1.25):
         raise InputError(f"{image.source}: it lacks the even tissue and sharp edges of a CT slice. Is it a radiograph?")
     if (dark <= black_level).mean() > 0.5:
         raise InputError(hidden)
+    if grey[0, 0] > (tissue + air) / 2:  # A light border would pass for tissue.
+        grey = np.full_like(grey, small.min())
+        grey[unframed] = inside
     hu = (grey - air) * ((_SOFT_TISSUE_HU - _DARKEST_LUNG_HU) / (tissue - air)) + _DARKEST_LUNG_HU
     note = (
         "A picture has no orientation, size or HU: its left was taken as the patient's right, "

@@ -82,7 +82,8 @@ def explain(
     note = f"area_share: how much of the picture is predicted as {region}. heat_share: how much of the heat lies there."
     shown = plane[1:2] if getattr(working_grid_of(segmenter.model), "context_mm", 0) else plane
     return folder.write(
-        Study(rows, [note]), _plot(shown.cpu().numpy(), inside.numpy(), [heat.numpy() for heat in heats], region)
+        Study(rows, [note, *case["scan"].warnings]),
+        _plot(shown.cpu().numpy(), inside.numpy(), [heat.numpy() for heat in heats], region),
     )
 
 

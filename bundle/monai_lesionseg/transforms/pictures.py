@@ -8,7 +8,7 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
 from monai_lesionseg.errors import InputError
-from monai_lesionseg.io.appearance import as_grey, coloured_share, evident_kind, is_negative_chest, sample_of
+from monai_lesionseg.io.appearance import as_grey, coloured_share, is_negative_chest, sample_of
 from monai_lesionseg.io.dicom_headers import Wanted
 from monai_lesionseg.io.image import Image
 from monai_lesionseg.measure.chest import measure_chest
@@ -18,17 +18,18 @@ from monai_lesionseg.transforms.load import LoadScand
 from monai_lesionseg.transforms.tensors import Data, mask_of, on_scan_grid
 
 _MIN_SIDE = 16
+_INSISTED = "and was only segmented because of --insist. Do not trust the figures."
 
 
 class LoadPictured(LoadScand):
-    """Read a picture, or refuse one whose header or content shows that it is meant for another task.
+    """Read a picture, or refuse one whose header or colour shows that it is meant for another task.
 
     Args:
         subject: what the task is about, for messages.
         modalities: the DICOM modalities that it takes.
         colour: the task's images have colour, or else are grey.
-        kind: the grey images' kind, as :func:`evident_kind` names it, or None to take any.
         body_parts: the DICOM terms for what the images may show, or none to take any.
+        kind: has no effect. The configs in users' bundles have it, and MONAI reads those as they are.
     """
 
     def __init__(
@@ -37,39 +38,45 @@ class LoadPictured(LoadScand):
         modalities: Sequence[str],
         *,
         colour: bool,
-        kind: str | None = None,
         body_parts: Sequence[str] = (),
+        kind: str | None = None,
         keys: KeysCollection = "image",
     ) -> None:
         super().__init__(keys, hounsfield=False)
-        self.subject, self.colour, self.kind = subject, colour, kind
+        self.subject, self.colour = subject, colour
         self.wanted = Wanted(tuple(modalities), tuple(body_parts))
 
     def accept(self, scan: Image, data: Data) -> Image:
         if data.get("rescale"):
             raise InputError(f"{scan.source}: --rescale gives HU, and a {self.subject} has none.")
-        is_labelled = "masks" in data or "label" in data  # Its labels say more about an image than its looks do.
-        if instead := self._what_else(scan) or (None if is_labelled else self._other_kind(scan)):
+        if instead := _no_picture(scan):
             raise InputError(f"{scan.source}: it is {instead}, not a {self.subject}. Check the file, and --task.")
+        share = coloured_share(scan.voxels, 6)
+        if share < 0.01 if self.colour else share > 0.5:
+            scan = refused_or_doubted(
+                scan, f"a {'grey' if self.colour else 'colour'} picture, not a {self.subject}", data
+            )
         return scan if self.colour else replace(scan, voxels=as_grey(scan.voxels))
 
-    def _what_else(self, scan: Image) -> str | None:
-        if scan.grid.unit is not None:
-            return "a volume, or in a format for volumes"
-        if min(scan.voxels.shape[1:3]) < _MIN_SIDE:
-            return f"under {_MIN_SIDE} pixels across"
-        sample = sample_of(scan.voxels)
-        if sample.min() == sample.max():
-            return "blank"
-        if self.colour:
-            return "a grey picture" if coloured_share(scan.voxels, 6) < 0.01 else None
-        if coloured_share(scan.voxels, 6) > 0.5:
-            return "a colour picture"
-        return "a mask" if np.isin(sample, (0, 1, 2, 3, 255)).all() else None
 
-    def _other_kind(self, scan: Image) -> str | None:
-        kind = evident_kind(as_grey(scan.voxels)[0]) if self.kind else None
-        return None if kind in (None, self.kind) else f"by its looks {kind}"
+def refused_or_doubted(scan: Image, what: str, data: Data, advice: str = "") -> Image:
+    """Refuse a picture that is not for the weights. If the item has ``insist``, give it with a warning instead."""
+    if not data.get("insist"):
+        raise InputError(f"{scan.source}: it is {what}. Check the file and the task, or give --insist.{advice}")
+    if any(warning.endswith(_INSISTED) for warning in scan.warnings):
+        return scan
+    return replace(scan, warnings=(*scan.warnings, f"It is {what}, {_INSISTED}"))
+
+
+def _no_picture(scan: Image) -> str | None:
+    if scan.grid.unit is not None:
+        return "a volume, or in a format for volumes"
+    if min(scan.voxels.shape[1:3]) < _MIN_SIDE:
+        return f"under {_MIN_SIDE} pixels across"
+    sample = sample_of(scan.voxels)
+    if sample.min() == sample.max():
+        return "blank"
+    return "a mask" if np.isin(sample, (0, 1, 2, 3, 255)).all() else None
 
 
 class MeasureRadiographd(MapTransform):

@@ -15,6 +15,7 @@ from monai_lesionseg.io.files import PathLike, write_bytes, write_json
 from monai_lesionseg.io.weights import State, read_fitting_weights, save_tensors
 from monai_lesionseg.transforms import ToWorkingGridd
 from monai_lesionseg.workflows.configs import ROOT, Bundle, Config, needed_by, resolve
+from monai_lesionseg.workflows.likeness import keep_likeness, likeness_beside
 from monai_lesionseg.workflows.segmenter import Model
 
 _MARK = "generated_by"
@@ -69,6 +70,7 @@ def write_shipped_bundle(output: PathLike, task: str | None = None, network: str
     card, licence = ((ROOT / "models" / model.task / name).read_text("utf-8") for name in ("README.md", "LICENSE"))
     state = read_fitting_weights(model.network, model.weights)
     write_bundle(folder, bundle_configs(bundle.config("train.json")), state, card=card, licence=licence)
+    keep_likeness(likeness_beside(model.weights), folder)
     return folder
 
 

@@ -38,6 +38,7 @@ def predict(
     tile: bool | None = None,
     tta: bool = False,
     ensemble: bool = False,
+    insist: bool = False,
     **options: Any,
 ) -> Results:
     """Segment and measure scans, as ``lesionseg predict`` does. A case that fails is among the results.
@@ -51,7 +52,15 @@ def predict(
         ``predict("scan.nii.gz", "out")[0].infection_ratio``
     """
     segmenter = Segmenter(
-        task=task, network=network, bundle=bundle, device=device, runtime=runtime, tile=tile, tta=tta, ensemble=ensemble
+        task=task,
+        network=network,
+        bundle=bundle,
+        device=device,
+        runtime=runtime,
+        tile=tile,
+        tta=tta,
+        ensemble=ensemble,
+        insist=insist,
     )
     return run_cohort(segmenter, inputs, output, **options)
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from monai_lesionseg.io.weights import read_fitting_weights, sha256_of
 from monai_lesionseg.transforms.tensors import Data
+from monai_lesionseg.workflows.likeness import likeness_beside, require_alike
 from monai_lesionseg.workflows.result import Result
 
 
@@ -17,7 +18,8 @@ class ReplyToMonaiLabeld(MapTransform):
     """Measure the mask, and put it and its figures where MONAI Label's writer expects them.
 
     MONAI Label runs a config's transforms and no :class:`Segmenter`. It loads the weights itself, from the request's
-    ``model_filename``, and would answer with random ones where they do not fit. So they are checked here.
+    ``model_filename``, and would answer with random ones where they do not fit. So they are checked here,
+    and so is a picture's likeness to their training data.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class ReplyToMonaiLabeld(MapTransform):
             return data
         weights = self._weights.with_name(ensure_tuple(data["model_filename"])[0])
         read_fitting_weights(self._network, weights)
+        data = require_alike(data, likeness_beside(weights), self._labels)
         measured = self._to_result(data | {"axes_reversed": False})
         result, grid = Result(measured, self._labels, None, {"weights_sha256": sha256_of(weights)}), data["scan"].grid
         if grid.unit is None or grid.is_sheared:

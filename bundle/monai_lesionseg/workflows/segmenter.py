@@ -22,6 +22,7 @@ from monai_lesionseg.measure.regions import Regions
 from monai_lesionseg.transforms import CombineMembersd, LoadChestMaskd, LoadScand
 from monai_lesionseg.transforms.tensors import Data
 from monai_lesionseg.workflows.configs import Bundle, resolve
+from monai_lesionseg.workflows.likeness import advising, likeness_beside, require_alike
 from monai_lesionseg.workflows.result import Result
 
 type Step = Callable[[Data], Data]
@@ -69,6 +70,7 @@ class Segmenter:
         tile: use sliding windows at the image's own resolution.
         tta: average over mirror images.
         ensemble: average over both shipped networks.
+        insist: segment a picture that is unlike those that the weights were trained on, with a warning.
         model: the parts of a config that is already open. This is how a config makes a segmenter.
 
     Example:
@@ -86,6 +88,7 @@ class Segmenter:
         tile: bool | None = None,
         tta: bool = False,
         ensemble: bool = False,
+        insist: bool = False,
         model: Model | None = None,
     ) -> None:
         if model is None:
@@ -98,6 +101,7 @@ class Segmenter:
         self.model, self.device, self.tta = model, own_device(device), tta
         self.network = load_weights(model.network, model.weights, self.device).eval()
         self.inferer, self.postprocessing = model.inferer, model.postprocessing
+        self.likeness, self.insist = likeness_beside(model.weights), insist
         self.made_by = {"weights_sha256": sha256_of(model.weights)}
 
         others = [
@@ -145,7 +149,9 @@ class Segmenter:
         """Read an item's ``image``, and make the network's input of it."""
         if item.get("given_mask"):
             return LoadChestMaskd()(self.model.load_scan(item))
-        return self.model.preprocessing(item | {"working_device": self.device})
+        with advising(item["image"], self.model.task):
+            case = self.model.preprocessing(item | {"working_device": self.device, "insist": self.insist})
+        return require_alike(case, self.likeness, self.model.labels)
 
     @torch.no_grad()
     def infer(self, cases: Sequence[Data]) -> None:
@@ -168,4 +174,4 @@ class Segmenter:
         """A hash of all in this segmenter that a result depends on."""
         model = self.model
         steps = model.preprocessing, self.network, self.inferer, self.postprocessing, model.to_result
-        return fingerprint(steps, model.labels, model.window)
+        return fingerprint(steps, model.labels, model.window, self.likeness, self.insist)

@@ -29,6 +29,7 @@ from monai_lesionseg.reports.model_card import TRAINED_LICENCE, trained_card
 from monai_lesionseg.transforms import LoadOwnScand
 from monai_lesionseg.workflows.bundles import bundle_configs, is_generated, require_empty, steps_of, write_bundle
 from monai_lesionseg.workflows.configs import ROOT, needed_by
+from monai_lesionseg.workflows.likeness import keep_likeness, learn_likeness
 from monai_lesionseg.workflows.own_limits import OwnLimits
 from monai_lesionseg.workflows.released_runs import RECORD_VERSION, in_todays_form, read_record
 from monai_lesionseg.workflows.segmenter import Model
@@ -206,12 +207,18 @@ class TrainingRun:
         self.configs["metadata.json"] |= {key: self.record[key] for key in ("plan", "epochs", "kept_epoch")}
         bundle, state = self.folder / "bundle", weights_of(evaluator.network)
         write_bundle(bundle, self.configs, state, card=trained_card(self.record), licence=TRAINED_LICENCE)
+        cases = [*self.record["train"], *self.record["val"]]
+        likeness = None  # Weights for tiles take pictures of any extent, and a thumbnail shows those at any scale.
+        if self.record["config"]["grid_size"] is not None:
+            likeness = learn_likeness(cases, self.model.load_scan, self.model.subject, self.initial_weights)
+        keep_likeness(likeness, bundle)
         logger.info("The trained bundle is in %s. It holds epoch %d of %d, %s.", bundle, kept, epochs, choice)
         if self.serving:
             served = self.serving / "models/model.pt"
             if not (original := served.with_name(ORIGINAL_WEIGHTS)).exists():
                 write_bytes(original, served.read_bytes())
             save_tensors(served, state)
+            keep_likeness(likeness, self.serving)
         for name, picture in draw_run(self.model, evaluator, history, kept, self.record["train"]).items():
             write_bytes(self.folder / name, picture)
 
