@@ -1,5 +1,6 @@
 """PNG, JPEG, TIFF and BMP files."""
 
+import functools
 import io
 from collections.abc import Sequence
 
@@ -39,7 +40,13 @@ def read_picture(file: File, *, labels: bool = False) -> tuple[np.ndarray, Grid]
             pixels = _without_fringes(file, np.asarray(opened.convert("L")))
         else:
             pixels = np.asarray(opened) if labels and opened.mode == "P" else _as_shown(opened)
-    return as_voxels(pixels), Grid((*pixels.shape[1::-1], 1), LPS_TO_RAS, None)
+    return as_voxels(pixels), _grid_of(*pixels.shape[1::-1])
+
+
+@functools.lru_cache
+def _grid_of(width: int, height: int) -> Grid:
+    """Pictures of one size share a grid, since working out its geometry takes as long as decoding a small one."""
+    return Grid((width, height, 1), LPS_TO_RAS, None)
 
 
 def as_voxels(pixels: np.ndarray) -> np.ndarray:
