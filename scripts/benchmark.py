@@ -1,7 +1,8 @@
 """Time lesionseg beside its peers, and each feature through each interface. Run it on a quiet machine.
 
-python scripts/benchmark.py DATA [--only PART ...] [--repeats N]
+python scripts/benchmark.py DATA [--only PART ...] [--repeats N] [--inputs FOLDER]
 
+Only the part `networks` covers both networks; the others take each task's default.
 The part `lungmask` needs `pip install lungmask`, for its network's class alone.
 """
 
@@ -36,12 +37,13 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder with the data sets")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--inputs", type=Path, help="keep the generated scans in this folder, for the next run")
     options = parser.parse_args()
 
     print(f"{os.cpu_count()} cores, {'with' if has_bf16() else 'without'} BF16; medians of {options.repeats}")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["LESIONSEG_CACHE"] = f"{folder}/cache"
-        inputs = Inputs(options.data.resolve(), Path(folder))
+        inputs = Inputs(options.data.resolve(), Path(folder), (options.inputs or Path(folder)).resolve())
         for part in (PARTS[name] for name in options.only):
             print(f"\n{part.__doc__}\n")
             for index, row in enumerate(part(inputs, options.repeats)):

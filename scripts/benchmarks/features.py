@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from benchmarks.inputs import Inputs, write_interpolated
 from benchmarks.timing import Row, lesionseg, monai_bundle, race, run, warm_seconds
 from label_server import serving
 from monai_lesionseg import Segmenter, evaluate, measure_mask, predict
-from monai_lesionseg.choices import NETWORKS, SHIPPED_TASKS
+from monai_lesionseg.choices import DEFAULT_NETWORKS, SHIPPED_TASKS
 from monai_lesionseg.measure.chest import measure_chest
 from monai_lesionseg.measure.sides import dividing_columns
 from monai_lesionseg.transforms.lobes import find_lobes
@@ -38,24 +37,24 @@ def features(inputs: Inputs, repeats: int) -> Iterator[Row]:
             "monai.bundle": run(bundle, output) if bundle else "",
         }
 
-    for task, network in product(SHIPPED_TASKS, NETWORKS):
+    for task in SHIPPED_TASKS:
         for size, path in inputs.small_and_large(task).items():
             yield row(
-                f"predict {task}, {network}, {size}",
-                partial(predict, path, task=task, network=network),
-                ["predict", path, "--task", task, "--network", network],
-                _root_bundle(task, network, ["inference.json"], "--input", path),
+                f"predict {task}, {size}",
+                partial(predict, path, task=task),
+                ["predict", path, "--task", task],
+                _root_bundle(task, ["inference.json"], "--input", path),
             )
     for size, scan in inputs.small_and_large("ct").items():
         mask = Path(str(predict(scan, inputs.folder / "masks")[0].mask_path))
-        bundle = _root_bundle("ct", None, ["inference.json"], "--input", scan, "--mask", mask)
+        bundle = _root_bundle("ct", ["inference.json"], "--input", scan, "--mask", mask)
         yield row(f"measure, {size}", partial(measure_mask, scan, mask), ["measure", scan, mask], bundle)
         yield row(f"report, {size}", Segmenter()(scan, mask=mask).save, [])
     for size, series in {
         "1 slice": min((inputs.data / "ct-dicom/single-slices").iterdir()),
         "133 slices": inputs.series,
     }.items():
-        bundle = _root_bundle("ct", None, ["inference.json"], "--input", series, "--dicom", True)
+        bundle = _root_bundle("ct", ["inference.json"], "--input", series, "--dicom", True)
         yield row(f"DICOM SEG, {size}", partial(predict, series, dicom=True), ["predict", series, "--dicom"], bundle)
     for task in ("polyp", "cxr", "ct"):
         data = inputs.dataset(task)
@@ -64,11 +63,10 @@ def features(inputs: Inputs, repeats: int) -> Iterator[Row]:
             f"evaluate {task} on val",
             partial(evaluate, data, task=task, split="val"),
             ["evaluate", data, "--task", task, "--split", "val"],
-            _root_bundle(task, None, ["inference.json", "evaluate.json"], "--dataset_dir", data, "--split", "val"),
+            _root_bundle(task, ["inference.json", "evaluate.json"], "--dataset_dir", data, "--split", "val"),
         )
-    for network, name in product(NETWORKS, ("model.onnx", "model.ts")):
-        call, cli = partial(export, network=network), ["export", "--network", network]
-        yield row(f"export {network}, {name}", call, cli, output=name)
+    for name in ("model.onnx", "model.ts"):
+        yield row(f"export {name}", export, ["export"], output=name)
 
 
 def follow_up(inputs: Inputs, repeats: int) -> Iterator[Row]:
@@ -100,7 +98,7 @@ def label(inputs: Inputs, repeats: int) -> Iterator[Row]:
     for path in (path for own in cases.values() for path in own.values()):
         shutil.copy(path, home / "studies")
     peers.write_stock_label_bundle(home / "bundles/stock")
-    models = {"stock": "ct"} | {f"{task}_{network}": task for task, network in product(SHIPPED_TASKS, NETWORKS)}
+    models = {"stock": "ct"} | {f"{task}_{DEFAULT_NETWORKS[task]}": task for task in SHIPPED_TASKS}
     with serving(home, home / "studies", SHIPPED_TASKS) as server:
 
         def infer(model: str, image: Path, _: Path) -> None:
@@ -111,6 +109,6 @@ def label(inputs: Inputs, repeats: int) -> Iterator[Row]:
             yield {"": model, "Small": f"{small:.2f} s", "Large": f"{large:.2f} s"}
 
 
-def _root_bundle(task: str, network: str | None, configs: Sequence[str], *arguments: object) -> list[object]:
-    files = [*(ROOT / "configs" / name for name in configs), *Bundle.choose(task, network).overlays]
+def _root_bundle(task: str, configs: Sequence[str], *arguments: object) -> list[object]:
+    files = [*(ROOT / "configs" / name for name in configs), *Bundle.choose(task).overlays]
     return monai_bundle(files, "--bundle_root", ROOT, *arguments)

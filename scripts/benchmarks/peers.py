@@ -19,9 +19,9 @@ from monai_lesionseg.workflows.configs import ROOT, Bundle, resolve
 STOCK_CT = Path(__file__).with_name("stock_ct.yaml")
 
 
-def write_stock_xray_config(path: Path, network: str, pictures: list[Path]) -> Path:
-    """A shipped network and its weights among stock parts. It writes masks, and measures and reports nothing."""
-    own = Bundle.choose("cxr", network).open("inference.json")
+def write_stock_xray_config(path: Path, pictures: list[Path]) -> Path:
+    """The default network and its weights among stock parts. It writes masks, and measures and reports nothing."""
+    own = Bundle.choose("cxr").open("inference.json")
     size = resolve(own, "grid_size")
 
     def chain(**steps: dict[str, Any]) -> dict[str, Any]:

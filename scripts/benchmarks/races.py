@@ -12,19 +12,18 @@ from typing import Any
 from ignite.engine import Events
 
 from benchmarks import peers
-from benchmarks.inputs import SLICES, Inputs
+from benchmarks.inputs import MANY_SLICES, SLICES, THIN_MM, Inputs
 from benchmarks.timing import Row, against, lesionseg, monai_bundle, race, run
-from monai_lesionseg.choices import NETWORKS, SHIPPED_TASKS
+from monai_lesionseg.choices import DEFAULT_NETWORKS, NETWORKS, SHIPPED_TASKS
 from monai_lesionseg.cli.process import keep_freed_memory
+from monai_lesionseg.engines.runtime import has_bf16
 from monai_lesionseg.studies.profiling import profile
 from monai_lesionseg.workflows.configs import Bundle, resolve
 
 COHORT, XRAYS = 5, 1000
 WARM_STEPS, STEPS = 5, 25
-VARIANTS = {
-    f"{network}, {runtime}": ("--network", network, "--runtime", runtime, "--device", "cpu")
-    for network, runtime in product(NETWORKS, ("auto", "f32"))
-}
+RUNTIMES = ("auto", "f32") if has_bf16() else ("auto",)  # Without BF16, the two are the same.
+VARIANTS = {f"lesionseg, {runtime}": ("--runtime", runtime, "--device", "cpu") for runtime in RUNTIMES}
 
 
 def ct(inputs: Inputs, repeats: int) -> Iterator[Row]:
@@ -56,8 +55,12 @@ def lungmask(inputs: Inputs, repeats: int) -> Iterator[Row]:
 
 def growth(inputs: Inputs, repeats: int) -> Iterator[Row]:
     """Ten times the slices, and twenty times the scans."""
-    cases = {"One scan": [inputs.scan()], f"{10 * SLICES} slices": [inputs.scan(10 * SLICES)]}
-    commands = {name: lesionseg("predict", *own) for name, own in (cases | {"20 scans": inputs.copies(20)}).items()}
+    cases = {
+        "One scan": [inputs.scan()],
+        f"{MANY_SLICES} slices of {THIN_MM} mm": [inputs.scan(MANY_SLICES, THIN_MM)],
+        "20 scans": inputs.copies(20),
+    }
+    commands = {name: lesionseg("predict", *own, "--device", "cpu") for name, own in cases.items()}
     run(commands["One scan"])
     for name, usage in race(commands, repeats).items():
         yield {"": name, "Whole process": usage}
@@ -65,16 +68,14 @@ def growth(inputs: Inputs, repeats: int) -> Iterator[Row]:
 
 def xrays(inputs: Inputs, repeats: int) -> Iterator[Row]:
     """Whole processes for a thousand X-rays, against stock parts around the same network."""
-    pictures, commands = inputs.pictures("cxr")[:XRAYS], {}
-    for name in NETWORKS:
-        commands[name] = monai_bundle([peers.write_stock_xray_config(inputs.folder / f"{name}.json", name, pictures)])
+    pictures = inputs.pictures("cxr")[:XRAYS]
+    commands = {"stock": monai_bundle([peers.write_stock_xray_config(inputs.folder / "xrays.json", pictures)])}
     for name, options in VARIANTS.items():
         run(lesionseg("predict", pictures[0], "--task", "cxr", *options))
         commands[name] = lesionseg("predict", *pictures, "--task", "cxr", *options)
     usage = race(commands, repeats)
-    for name in VARIANTS:
-        own, stock = usage[name], usage[name.partition(",")[0]]
-        yield {"": name, "Stock": stock, "lesionseg": own, "Ratio": f"{stock.seconds / own.seconds:.1f}x"}
+    for name, own in usage.items():
+        yield {"": name, "Time": against(own.seconds, usage["stock"].seconds), "Peak GiB": f"{own.peak_gib:.2f}"}
 
 
 def networks(inputs: Inputs, repeats: int) -> Iterator[Row]:
@@ -85,12 +86,12 @@ def networks(inputs: Inputs, repeats: int) -> Iterator[Row]:
                 profile(inputs.folder / "profile", task=task, networks=[network], device="cpu", runtime=runtime).rows[0]
                 for _ in range(repeats)
             ]
-            for runtime in ("auto", "f32")
+            for runtime in RUNTIMES
         }
         cost, eager = rows["auto"][0], median(row["eager_fps"] for own in rows.values() for row in own)
         rates = {runtime: median(row["fps"] for row in own) for runtime, own in rows.items()}
         yield {
-            "": f"{task}, {network}",
+            "": f"{task}, {network}" + " (default)" * (network == DEFAULT_NETWORKS[task]),
             "Million parameters": f"{cost['parameters'] / 1e6:.2f}",
             "GMACs": f"{cost['gmacs']:.2f}",
             "Eager": f"{eager:.0f}",
@@ -100,21 +101,19 @@ def networks(inputs: Inputs, repeats: int) -> Iterator[Row]:
 
 def training(inputs: Inputs, repeats: int) -> Iterator[Row]:
     """CT crops a second, against plain eager training with MONAI's augmentation of each sample."""
-    for network in NETWORKS:
-        rounds = [
-            {way: _apart(_training_rate, inputs.dataset("ct"), inputs.folder, network, way) for way in _WAYS}
-            for _ in range(repeats)
-        ]
-        rates = {way: median(own[way] for own in rounds) for way in _WAYS}
-        yield {"": network} | {way: f"{rate:.0f} ({rate / rates['plain']:.1f}x)" for way, rate in rates.items()}
+    rounds = [
+        {way: _apart(_training_rate, inputs.dataset("ct"), inputs.folder, way) for way in _WAYS} for _ in range(repeats)
+    ]
+    rates = {way: median(own[way] for own in rounds) for way in _WAYS}
+    yield {way: f"{rate:.0f} ({rate / rates['plain']:.1f}x)" for way, rate in rates.items()}
 
 
-_WAYS = ("plain", "auto", "f32")
+_WAYS = ("plain", *RUNTIMES)
 
 
-def _training_rate(dataset: Path, folder: Path, network: str, way: str) -> float:
+def _training_rate(dataset: Path, folder: Path, way: str) -> float:
     settings: dict[str, Any] = {"bf16": False if way == "f32" else None, "output_dir": folder / "run"}
-    parser = Bundle.choose("ct", network).open("train.json", dataset_dir=dataset, device="cpu", **settings)
+    parser = Bundle.choose("ct").open("train.json", dataset_dir=dataset, device="cpu", **settings)
     parser["validate#dataset#data"] = []
     batches, stamps = resolve(parser, "train#dataloader"), []
     if way == "plain":
