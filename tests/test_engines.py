@@ -11,6 +11,7 @@ from torch import nn
 from builders import dice, load
 from monai_lesionseg import predict
 from monai_lesionseg.engines import ConvMuon, PartialDiceBCELoss, SliceBatches, SliceWindowInferer, runtime
+from monai_lesionseg.engines.inferer import unchanging_networks
 from monai_lesionseg.engines.optimizers import orthogonalize
 from monai_lesionseg.transforms import (
     DropDistantPartsd,
@@ -65,6 +66,20 @@ def test_the_cache_follows_the_networks_code(edit):
 
     assert run_version("return double(x)", "return 2 * x") == [2]
     assert run_version(*((edit, "return 2 * x") if "double" in edit else ("return double(x)", edit))) == [3]
+
+
+def test_a_promise_that_networks_do_not_change_tells_them_apart_and_ends_with_its_block():
+    one, other = (nn.Conv2d(1, 1, 1).requires_grad_(False) for _ in range(2))
+    one.bias.fill_(1), other.bias.fill_(2)
+    inferer = SliceWindowInferer((4, 4), "f32")
+
+    def run(network):
+        return inferer(torch.zeros(1, 1, 1, 4, 4), network).unique().item()
+
+    with unchanging_networks():
+        assert [run(one), run(other), run(one)] == [1, 2, 1]
+    one.bias.fill_(3)
+    assert run(one) == 3
 
 
 @pytest.mark.parametrize("kind", ["torch", "f32"])

@@ -1,7 +1,10 @@
 """The inferers."""
 
+import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +20,17 @@ from monai_lesionseg.fingerprint import fingerprint
 type Predictor = Callable[[torch.Tensor], torch.Tensor]
 
 _COMPILING = threading.Lock()  # torch.export cannot run in two threads at once.
+_KEY_OF = ContextVar[Callable[..., str]]("key_of", default=fingerprint)
+
+
+@contextmanager
+def unchanging_networks() -> Iterator[None]:
+    """Promise that no network changes within, so that each is compared with its compiled form only once.
+
+    The comparison takes longer than the network does for one picture.
+    """
+    with _KEY_OF.set(functools.cache(fingerprint)):
+        yield
 
 
 class TrainingInferer(Inferer):
@@ -108,7 +122,7 @@ class SliceWindowInferer(Inferer):
         if self.runtime == "torch":  # Small batches stay in the processor's cache.
             return lambda slices: torch.cat([network(few) for few in slices.split(4)])
         with _COMPILING:
-            if (key := fingerprint(network, shape)) not in self._compiled:
+            if (key := _KEY_OF.get()(network, shape)) not in self._compiled:
                 self._compiled = {key: CompiledNetwork(network, shape, key, self.runtime)}
             return self._compiled[key]
 

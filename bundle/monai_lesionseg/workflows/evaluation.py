@@ -15,6 +15,7 @@ from tqdm import tqdm
 from monai_lesionseg.datasets import load_split
 from monai_lesionseg.datasets.layouts import images_by_key
 from monai_lesionseg.engines import ScoreCases, as_batch
+from monai_lesionseg.engines.inferer import unchanging_networks
 from monai_lesionseg.errors import InputError, reading
 from monai_lesionseg.io.files import PathLike, Paths, as_paths
 from monai_lesionseg.io.image import format_of, stem_of
@@ -73,7 +74,7 @@ def score_cases(segmenter: Segmenter, items: Sequence[Data], *further_steps: Ste
     steps = Compose([model.preprocessing, *further_steps, LoadTruthd(model.regions, model.labels)])
     gallery = Gallery(model.window)
     scorer = ScoreCases(model.regions, gallery.add)
-    SupervisedEvaluator(
+    evaluator = SupervisedEvaluator(
         segmenter.device,
         (as_batch([case]) for case in _readable(Dataset(items, steps), failures)),
         segmenter.network,
@@ -81,7 +82,9 @@ def score_cases(segmenter: Segmenter, items: Sequence[Data], *further_steps: Ste
         postprocessing=Compose([SqueezeDimd(["image", "pred"], update_meta=False), segmenter.postprocessing]),
         val_handlers=[scorer],
         decollate=False,
-    ).run()
+    )
+    with unchanging_networks():
+        evaluator.run()
     return Evaluation.of(items, failures, scorer.scores, gallery)
 
 
