@@ -23,10 +23,11 @@ from monai_lesionseg.workflows.training import train
 FOLDERS = {"ct": "ct", "cxr": "covid-qu-ex", "breast": "busi", "polyp": "kvasir-seg", "skin": "isic2017"}
 WARP = "augmentation#transforms#0#"
 COARSE = f"grid_size=[128,128] roi_size=[128,128] crop_size=[128,128] {WARP}bend=2"
-CT_START = "finetune=true learning_rate=0.005 augmentation#transforms#7#prob=0"
+NOT_YET = "augmentation#transforms#2#prob=0"  # The shipped weights never saw lung painted with few vessels.
+CT_START = f"finetune=true learning_rate=0.005 {NOT_YET} augmentation#transforms#8#prob=0"
 STAGES = {
-    ("ct", "msdcanet"): [f"epochs=68 {CT_START}", "epochs=11 learning_rate=0.0015"],
-    ("ct", "mslunet"): [f"epochs=44 {CT_START}", "epochs=7 learning_rate=0.0015"],
+    ("ct", "msdcanet"): [f"epochs=68 {CT_START}", f"epochs=11 learning_rate=0.0015 {NOT_YET}"],
+    ("ct", "mslunet"): [f"epochs=44 {CT_START}", f"epochs=7 learning_rate=0.0015 {NOT_YET}"],
     ("cxr", "msdcanet"): ["epochs=64 healthy_weight=2"],
     ("cxr", "mslunet"): [f"epochs=20 healthy_weight=2.2 learning_rate=0.005 {WARP}zoom=1.3"],
     ("breast", "msdcanet"): ["epochs=130 healthy_weight=0.6"],
