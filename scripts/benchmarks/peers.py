@@ -1,7 +1,6 @@
 """What a user would run instead: stock MONAI parts, and lungmask's network."""
 
 import json
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,7 +67,10 @@ def write_stock_label_bundle(folder: Path) -> None:
     for part in ("configs", "models"):
         (folder / part).mkdir(parents=True)
     (folder / "configs/inference.json").write_text(json.dumps(stock))
-    shutil.copy(ROOT / "configs/metadata.json", folder / "configs")
+    metadata = ConfigParser.load_config_file(ROOT / "configs/metadata.json")
+    formats = metadata["network_data_format"]
+    formats["outputs"] = {"pred": formats["outputs"]["mask"]}  # MONAI Label replies with the key that is named here.
+    (folder / "configs/metadata.json").write_text(json.dumps(metadata))
     state = ConfigParser(stock).get_parsed_content("network_def").state_dict()
     torch.save({key: value * 0 for key, value in state.items()}, folder / "models/model.pt")
 
