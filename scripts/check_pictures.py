@@ -51,8 +51,11 @@ def accuracy(segmenter: Segmenter, folder: Path, split: str) -> Iterator[tuple[s
             style = ".1%" if key.endswith("ratio") else ".1f" if key.endswith("points") else ".3f"
             yield name, "{} ({} to {})".format(*(format(own, style) for own in (value, *evaluation.intervals[key])))
     if is_chest:
-        normal = [predicted or 0 for true, predicted in (score.ratios for score in evaluation.scores) if true == 0]
-        yield "normal chests above 5%", f"{sum(own > NORMAL_LIMIT for own in normal)} of {len(normal)}"
+        # Weights that only learned the hospital would mark nothing in Shenzhen's tuberculosis, which has no label.
+        ratios = [score.ratios for score in evaluation.scores]
+        for name, truth in (("normal", 0), ("tuberculosis", None)):
+            if marked := [(predicted or 0) > NORMAL_LIMIT for true, predicted in ratios if true == truth]:
+                yield f"{name} chests above 5%", f"{sum(marked)} of {len(marked)}"
 
 
 def refused(segmenter: Segmenter, files: Sequence[Path]) -> str:
