@@ -12,4 +12,4 @@ SHIPPED_TASKS = ("ct", "cxr", "breast", "polyp", "skin")
 TASKS = (*SHIPPED_TASKS, "hand")
 
 DEFAULT_NETWORKS = dict.fromkeys(TASKS, "msdcanet") | {"breast": "mslunet", "skin": "mslunet"}
-"""For each task with weights, the network that scored better on its validation split."""
+"""For each task with weights, the network that did better on its validation split. docs/results.md says how."""
