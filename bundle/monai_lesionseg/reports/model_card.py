@@ -7,7 +7,8 @@ TRAINED_LICENCE = """\
 The configs are under the Apache License 2.0: https://www.apache.org/licenses/LICENSE-2.0
 
 The weights carry the terms of the data that they were trained on and, if they were fine-tuned, those of the
-weights that they started from. Of lesionseg's weights, those for CT and polyps are not for commercial use.
+weights that they started from. Of lesionseg's weights, those for CT and polyps, and MS-DCANet's for X-rays, are not
+for commercial use. Nor is models/likeness.npz, if the bundle has one; without it, no picture is refused for its looks.
 """
 
 
