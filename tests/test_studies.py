@@ -12,9 +12,11 @@ from builders import ROOT, TINY, load, read_csv, run, settings, write_dataset, w
 from monai_lesionseg import InputError, Segmenter, evaluate, predict
 from monai_lesionseg.choices import ALL_NETWORKS
 from monai_lesionseg.cli import main
+from monai_lesionseg.datasets.phantom import chest_phantom
+from monai_lesionseg.io.nifti import encode_nifti
 from monai_lesionseg.measure.body import body_box
 from monai_lesionseg.networks.cost import cost_of
-from monai_lesionseg.studies.explanation import grad_cam
+from monai_lesionseg.studies.explanation import explain, grad_cam
 from monai_lesionseg.studies.robustness import AddNoised
 from monai_lesionseg.workflows.bundles import bundle_configs, write_bundle
 from monai_lesionseg.workflows.configs import Bundle
@@ -256,6 +258,16 @@ def test_explain_gives_the_grad_cam_of_the_slice_with_most_infection(phantom, sc
     assert is_drawn(tmp_path / "gradcam.png")
     for wrong in (["--class", "liver"], ["--slice", 13]):
         assert command("explain", scan, *wrong, "--output", tmp_path) == 2
+
+
+def test_explain_numbers_thin_slices_as_the_report_does(tmp_path):
+    phantom = chest_phantom((280, 96, 96), lesions=[((60, 20, 70), (25, 30, 30), -300)])  # The slices are 1 mm apart.
+    scan, middle = tmp_path / "thin.nii.gz", 280 - (phantom.mask == 3).sum(axis=(1, 2)).argmax()
+    scan.write_bytes(encode_nifti(phantom.grid.from_axial(phantom.hu), phantom.grid))
+    most, chosen = (explain(scan, tmp_path / "out", slice_number=number).rows[0] for number in (None, 200))
+    assert abs(most["slice"] - middle) <= 12  # That is within the middle half of the lesion.
+    assert abs(chosen["slice"] - 200) <= 1
+    assert chosen["area_share"] < most["area_share"] / 10
 
 
 def test_cost_by_hand():

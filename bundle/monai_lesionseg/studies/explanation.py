@@ -13,6 +13,7 @@ from monai_lesionseg.io.files import PathLike
 from monai_lesionseg.networks import MSDCANet, MSLUnet
 from monai_lesionseg.reports.plots import draw_outline, sheet
 from monai_lesionseg.studies.outcome import Study, StudyFolder
+from monai_lesionseg.transforms.tensors import Data
 from monai_lesionseg.workflows.bundles import working_grid_of
 from monai_lesionseg.workflows.segmenter import Segmenter
 
@@ -55,6 +56,7 @@ def explain(
     Args:
         region: the default is the last, such as infection.
         slice_number: counted from 1 at the head, as in the report. The default is the one with most of the region.
+            Of thin slices, the network does not see every one, so this gives the nearest that it sees.
         options: those of :class:`Segmenter`.
     """
     folder = StudyFolder(output, "gradcam")
@@ -68,11 +70,13 @@ def explain(
     segmenter.infer([case])
     volume = case["image"].as_tensor().flip(1).to(segmenter.device)
     found = case["pred"].as_tensor()[channel].flip(0).cpu() > 0
-    number = int(found.sum(dim=(1, 2)).argmax()) + 1 if slice_number is None else slice_number
-    if not 1 <= number <= len(found):
-        raise InputError(f"{image}: it has the slices 1 to {len(found)}, and no slice {number}.")
+    numbers, total = _slice_numbers(case)
+    if slice_number is not None and not 1 <= slice_number <= total:
+        raise InputError(f"{image}: it has the slices 1 to {total}, and no slice {slice_number}.")
+    index = int(found.sum(dim=(1, 2)).argmax() if slice_number is None else abs(numbers - slice_number).argmin())
+    number = int(numbers[index])
 
-    plane, inside = volume[:, number - 1].float(), found[number - 1]
+    plane, inside = volume[:, index].float(), found[index]
     heats = [grad_cam(net, layer, plane, channel) for layer in layers]
     rows = [
         {"level": level, "layer": layer, "region": region, "slice": number, "area_share": float(inside.float().mean())}
@@ -85,6 +89,15 @@ def explain(
         Study(rows, [note, *case["scan"].warnings]),
         _plot(shown.cpu().numpy(), inside.numpy(), [heat.numpy() for heat in heats], region),
     )
+
+
+def _slice_numbers(case: Data) -> tuple[np.ndarray, int]:
+    """The report's number for each slice of the working grid, from the last to the first, and the highest number."""
+    grid, count = case["scan"].grid, case["image"].shape[1]
+    to_scan = np.linalg.solve(grid.axial_affine, case["image"].affine.numpy())
+    axis = abs(to_scan[:3, 0]).argmax()
+    places = np.rint(to_scan[axis, 0] * np.arange(count)[::-1] + to_scan[axis, 3])
+    return grid.axial_shape[axis] - places, grid.axial_shape[axis]
 
 
 def _plot(plane: np.ndarray, inside: np.ndarray, heats: list[np.ndarray], region: str) -> bytes:
