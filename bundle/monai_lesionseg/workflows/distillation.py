@@ -50,10 +50,11 @@ def distil(
             ``output/teacher``. Or else the folder of such a run, whose teacher is used as it is.
         options: those of :func:`train`, as are the other arguments.
     """
-    _require_transformers()
+    if importlib.util.find_spec("transformers") is None:
+        raise InputError('--teacher needs transformers. Install lesionseg with pip install ".[teacher]".')
     if not (tuned := _fine_tuned_in(Path(teacher))):
         own = json.loads(_TEACHER.read_bytes())
-        tuned = train_teacher(
+        tuned = _train_teacher(
             dataset,
             Path(output) / "teacher",
             teacher,
@@ -67,7 +68,7 @@ def distil(
     return train(dataset, output, epochs=epochs, overlays=[_STUDENT, *overlays], settings=settings, **options)
 
 
-def train_teacher(
+def _train_teacher(
     dataset: Paths,
     output: PathLike,
     pretrained: PathLike,
@@ -77,7 +78,6 @@ def train_teacher(
     **options: Any,
 ) -> Path:
     """Fine-tune a DINOv2 model, and give the folder of its bundle. The other arguments are those of :func:`train`."""
-    _require_transformers()
     folder = _folder_of(pretrained)
     with reading(pretrained, "a pretrained model"):
         config = json.loads((folder / "config.json").read_bytes())
@@ -99,11 +99,6 @@ def load_teacher(bundle: str, student: Model, device: str | torch.device) -> nn.
             "Give the pretrained model instead, so that it is fine-tuned for this task."
         )
     return load_weights(teacher.network.to(memory_format=torch.channels_last), teacher.weights, device)
-
-
-def _require_transformers() -> None:
-    if importlib.util.find_spec("transformers") is None:
-        raise InputError("--teacher needs transformers. Install it with: pip install 'monai-lesionseg[teacher]'")
 
 
 def _fine_tuned_in(folder: Path) -> Path | None:
