@@ -33,8 +33,8 @@ from monai_lesionseg.root import ROOT
 from monai_lesionseg.workflows.configs import Bundle
 from monai_lesionseg.workflows.likeness import FILE_NAME
 from picture_phantoms import radiograph_phantom, skin_phantom, ultrasound_phantom
+from train_weights import FOLDERS
 
-FOLDERS = {"cxr": "covid-qu-ex", "breast": "busi", "polyp": "kvasir-seg", "skin": "isic2017"}
 PHOTOGRAPHS = (
     "astronaut.png brick.png camera.png cell.png chelsea.png clock_motion.png coffee.png coins.png color.png grass.png "
     "gravel.png horse.png hubble_deep_field.jpg ihc.png logo.png moon.png motorcycle_left.png page.png phantom.png "
@@ -60,7 +60,7 @@ def slices_of(hu: np.ndarray, step: int) -> Pictures:
 
 
 def task_pictures(data: Path, *splits: str) -> dict[str, Pictures]:
-    tasks = {task: pictures_in(data / folder, *splits) for task, folder in FOLDERS.items()}
+    tasks = {task: pictures_in(data / folder, *splits) for task, folder in FOLDERS.items() if task != "ct"}
     tasks |= {task: [own if own.ndim == 2 else own[..., 1] for own in tasks[task]] for task in ("cxr", "breast")}
     scans = [case.image for case in read_cases(data / "ct") if case.split in splits]
     tasks["ct"] = [own for scan in scans for own in slices_of(read_image(scan).voxels, 3)]
