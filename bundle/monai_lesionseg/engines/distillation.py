@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 _RIDGE = 1e-3
+_NEWTON_STEPS = 22  # Each step doubles the smallest eigenvalue that is inverted, until it reaches the ridge.
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,28 @@ class Lesson:
     teacher_features: torch.Tensor
 
 
-class DistillingInferer(Inferer):
-    """Run the teacher and the student on the same augmented batch.
+def lesson_of(
+    inferer: Inferer, student: nn.Module, inputs: torch.Tensor, teacher_logits: torch.Tensor, tokens: torch.Tensor
+) -> Lesson:
+    """Run the student on a batch that the teacher has seen.
 
     The student can be any convolutional network. Its features are the output of its widest layer at about the
     resolution of the teacher's tokens, and of the last one if there are several.
+    """
+    outputs: list[Any] = []
+    with contextlib.ExitStack() as hooks:
+        for layer in student.modules():
+            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: outputs.append(output)))
+        logits = inferer(inputs, student)
+    maps = [own for own in reversed(outputs) if isinstance(own, torch.Tensor) and own.ndim == 4]
+    features = min(maps, key=lambda own: (round(abs(math.log2(own.shape[2] / tokens.shape[2]))), -own.shape[1]))
+    if tokens.shape[2:] != features.shape[2:]:
+        tokens = F.interpolate(tokens, features.shape[2:], mode="bilinear")
+    return Lesson(logits, features, teacher_logits, tokens)
+
+
+class DistillingInferer(Inferer):
+    """Run the teacher and the student on the same augmented batch.
 
     Args:
         inferer: runs each network, in the precision of the training.
@@ -40,16 +58,7 @@ class DistillingInferer(Inferer):
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> Lesson:
         with torch.no_grad():
             teacher_logits, tokens = self.inferer(inputs, self.teacher.logits_and_tokens)
-        outputs: list[Any] = []
-        with contextlib.ExitStack() as hooks:
-            for layer in network.modules():
-                hooks.enter_context(layer.register_forward_hook(lambda _, __, output: outputs.append(output)))
-            logits = self.inferer(inputs, network)
-        maps = [own for own in reversed(outputs) if isinstance(own, torch.Tensor) and own.ndim == 4]
-        features = min(maps, key=lambda own: (round(abs(math.log2(own.shape[2] / tokens.shape[2]))), -own.shape[1]))
-        if tokens.shape[2:] != features.shape[2:]:
-            tokens = F.interpolate(tokens, features.shape[2:], mode="bilinear")
-        return Lesson(logits, features, teacher_logits, tokens)
+        return lesson_of(self.inferer, network, inputs, teacher_logits, tokens)
 
 
 class DistillationLoss(nn.Module):
@@ -84,9 +93,18 @@ def unexplained_share(features: torch.Tensor, target: torch.Tensor) -> torch.Ten
     with torch.autocast(features.device.type, enabled=False):
         x, y = (_standardized(own.permute(0, 2, 3, 1).flatten(0, 2).float()) for own in (features, target))
         with torch.no_grad():
-            covariance = x.T @ x / len(x) + _RIDGE * torch.eye(x.shape[1], device=x.device)
-            mapping = torch.linalg.solve_ex(covariance, x.T @ y / len(x)).result  # `solve` would wait for a GPU.
+            mapping = _ridge_inverse(x.T @ x / len(x)) @ (x.T @ y / len(x))
         return F.mse_loss(x @ mapping, y)
+
+
+def _ridge_inverse(covariance: torch.Tensor) -> torch.Tensor:
+    """Invert by Newton's iteration. Unlike a solver, it needs only matrix products, which a CUDA graph can hold."""
+    identity = torch.eye(len(covariance), device=covariance.device)
+    matrix = covariance + _RIDGE * identity
+    inverse = identity / matrix.norm()
+    for _ in range(_NEWTON_STEPS):
+        inverse = torch.addmm(inverse, inverse @ matrix, inverse, beta=2, alpha=-1)
+    return inverse
 
 
 def _standardized(rows: torch.Tensor) -> torch.Tensor:

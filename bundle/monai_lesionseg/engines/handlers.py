@@ -38,10 +38,13 @@ class LearningRateSchedule:
         engine.add_event_handler(Events.ITERATION_STARTED, self._update)
 
     def _update(self, engine: Engine) -> None:
-        done = (engine.state.iteration - 0.5) / _total_steps(engine)
         for group in self.optimizer.param_groups:
-            peak = self.peak * group.get("share", 1)  # A pretrained layer learns more slowly.
-            group["lr"] = peak * min(done / max(done, self.warmup), (1 - done) / max(1 - done, self.decay))
+            group["lr"] = self.rate(group, (engine.state.iteration - 0.5) / _total_steps(engine))
+
+    def rate(self, group: dict[str, Any], done: float) -> float:
+        """The rate of a group of parameters, when a share of the run is ``done``."""
+        peak = self.peak * group.get("share", 1)  # A pretrained layer learns more slowly.
+        return peak * min(done / max(done, self.warmup), (1 - done) / max(1 - done, self.decay))
 
 
 class Progress:

@@ -13,6 +13,7 @@ type Amount = torch.Tensor | float
 """One value for all slices, or one for each."""
 
 _PLANE = (1, 2, 3)
+_CONTEXT_PIXELS = 4  # How far the neighbours lie from the slice itself.
 
 
 def wide_blur(planes: torch.Tensor, cell: int) -> torch.Tensor:
@@ -61,6 +62,7 @@ class Canvas:
         self.is_lone = (_sample_of(hu[:, 0]) == _sample_of(hu[:, -1])).all(dim=1).view(-1, 1, 1, 1)
         y, self.x = (torch.arange(1.0 * pixels, device=hu.device) for pixels in hu.shape[2:])
         self.y = y[:, None]
+        self.z = (self.x[: hu.shape[1], None, None] - hu.shape[1] // 2) * _CONTEXT_PIXELS * ~self.is_lone
 
     def middle(self, planes: torch.Tensor) -> torch.Tensor:
         """The channel of the slice itself, as a view."""
@@ -101,9 +103,9 @@ class Canvas:
 
     def field(self, cell: float) -> torch.Tensor:
         """Smooth noise of about unit variance, with features ``cell`` pixels across. It drifts between slices."""
-        count, channels, rows, columns = self.hu.shape
+        count, _, rows, columns = self.hu.shape
         first, second = self.random.normal(self.hu, (2, count, 1, int(rows / cell) + 2, int(columns / cell) + 2))
-        drift = (self.x[:channels, None, None] - channels // 2) * min(1.5, 5 / cell) * ~self.is_lone
+        drift = self.z / _CONTEXT_PIXELS * min(1.5, 5 / cell)
         return _enlarge((first * drift.cos()).addcmul_(second, drift.sin()).mul_(1.4), rows, columns)
 
     def ragged(self, cell: float) -> torch.Tensor:

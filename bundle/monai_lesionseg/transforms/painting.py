@@ -14,7 +14,9 @@ from monai_lesionseg.transforms.augment import Batch, RandBatch, blur
 from monai_lesionseg.transforms.canvas import AIR_HU, Canvas, wide_blur
 
 _MIN_LUNG_PIXELS = 200
-_CANVAS_SLICES = 12  # So that a large batch holds several kinds of paint.
+_CANVAS_SLICES, _CANVASES = 12, 20  # So that a large batch holds several kinds of paint, and is still quick to paint.
+_OPACITIES = {"patches": 0.27, "lobe": 0.28, "diffuse": 0.17, "nodules": 0.1, "spots": 0.12, "mass": 0.06}
+"""How often each kind is painted."""
 
 
 class RandPaintBatch(RandBatch):
@@ -34,7 +36,7 @@ class RandPaintBatch(RandBatch):
 
     def __call__(self, batch: Batch) -> Batch:
         image, label = batch[self.image], batch[self.label]
-        for few in filter(len, self.few(image, self.prob).split(_CANVAS_SLICES)):
+        for few in filter(len, self.few(image, self.prob).split(max(_CANVAS_SLICES, len(image) // _CANVASES))):
             own_image, own_label = image[few], label[few]
             canvas = Canvas(own_image * self.width + self.low, painted := own_label.clone(), self)
             fits = canvas.inside.sum(dim=(1, 2, 3), keepdim=True) >= _MIN_LUNG_PIXELS * self.needs_lung
@@ -87,14 +89,14 @@ class RandEmphysemaBatch(RandPaintBatch):
 
 
 class RandOpacityBatch(RandPaintBatch):
-    """Paint patches, lobes, nodules, masses or whole lungs, from faint ground glass to solid, as infection."""
+    """Paint patches, lobes, nodules, spots, masses or whole lungs, from faint ground glass to solid, as infection."""
 
     def paint(self, canvas: Canvas, batch: Batch) -> None:
-        kind = self.R.choice(["patches", "lobe", "diffuse", "nodules", "mass"], p=[0.3, 0.33, 0.2, 0.1, 0.07])
+        kind = self.R.choice(list(_OPACITIES), p=list(_OPACITIES.values()))
         weight = getattr(self, f"_{kind}")(canvas)
-        solid = {"patches": 0.15, "lobe": 0.65, "diffuse": 0.1, "nodules": 0, "mass": 1}[kind]
+        solid = {"patches": 0.15, "lobe": 0.65, "diffuse": 0.1, "nodules": 0, "spots": 0.1, "mass": 1}[kind]
         if canvas.sometimes(solid):
-            consolidate(canvas, weight, airways=kind != "mass" and canvas.sometimes(0.8))
+            consolidate(canvas, weight, airways=kind not in ("spots", "mass") and canvas.sometimes(0.8))
         else:
             # A haze over a wide area must be denser than a patch to be told from a shallow breath.
             step, least = {"patches": (70, -790), "nodules": (220, -600)}.get(kind, (170, -620))
@@ -138,9 +140,15 @@ class RandOpacityBatch(RandPaintBatch):
         zone = canvas.top_share(canvas.ragged(40), canvas.inside, canvas.between(0.1, 0.9))
         return torch.sigmoid(4 * (canvas.field(canvas.pick(2.2, 5)) - canvas.between(0.5, 1.3) + 3 * zone.clamp(max=0)))
 
+    def _spots(self, canvas: Canvas) -> torch.Tensor:
+        return torch.stack([self._ball(canvas, canvas.pick(3, 8)) for _ in range(self.R.randint(1, 5))]).amax(dim=0)
+
     def _mass(self, canvas: Canvas) -> torch.Tensor:
-        (row, column), radius = canvas.somewhere(canvas.inside), canvas.pick(5, 30)
-        distance = ((canvas.y - row) ** 2 + ((canvas.x - column) * canvas.between(0.75, 1.3)) ** 2).sqrt()
+        return self._ball(canvas, canvas.pick(5, 30))
+
+    def _ball(self, canvas: Canvas, radius: float) -> torch.Tensor:
+        row, column = canvas.somewhere(canvas.inside)
+        distance = ((canvas.y - row) ** 2 + ((canvas.x - column) * canvas.between(0.75, 1.3)) ** 2 + canvas.z**2).sqrt()
         return torch.sigmoid(1.5 * (radius * (1 + canvas.between(0.05, 0.2) * canvas.ragged(radius)) - distance))
 
 
