@@ -37,6 +37,15 @@ class Learner:
         for group in self.optimizer.param_groups:
             group.update(lr=torch.zeros((), device=device), capturable=self.stream is not None)
 
+    def state_dict(self) -> dict[str, Any]:
+        if self.stream:
+            self.stream.synchronize()
+        return {"network": self.network.state_dict(), "optimizer": self.optimizer.state_dict()["state"]}
+
+    def load_state_dict(self, stored: dict[str, Any]) -> None:
+        self.network.load_state_dict(stored["network"])
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": stored["optimizer"]})
+
     def learn(self, pool: Sequence[torch.Tensor], batch_size: int, done: float) -> None:
         """Take a step on each batch of a pool: images, labels and, from a teacher, logits and tokens."""
         if self.stream:

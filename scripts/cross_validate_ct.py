@@ -13,14 +13,16 @@ from pathlib import Path
 
 from label_ct import write_datalist
 from monai_lesionseg import evaluate
+from monai_lesionseg.choices import ALL_NETWORKS, DEFAULT_NETWORKS
 from monai_lesionseg.datasets import encode_datalist, read_cases
 from monai_lesionseg.datasets.case import Case
 from monai_lesionseg.io.files import write_bytes
 from monai_lesionseg.measure.scores import CaseScore, summarize
-from monai_lesionseg.workflows.training import train
+from train_weights import RECIPES, Recipe, add_recipe_options, changed, train_networks
 
 FIRST_HALF = {"coronacases_003", "coronacases_005", "coronacases_007", "coronacases_010"}
 FIRST_HALF |= {"radiopaedia_7", "radiopaedia_10", *(f"sirm_{number:03}" for number in range(1, 36))}
+RECIPE = replace(RECIPES["ct"], images=150_000, batch_size=32, pool_size=512)
 FIGURES = ("lung_dice", "infection_dice", "infection_pooled_dice", "ratio_error_points", "ratio_bias_points")
 
 
@@ -30,11 +32,11 @@ def split_of(case: Case, half: int) -> str:
     return "slices" if case.image.match("ct-slices/*/*") else "volumes"
 
 
-def train_half(cases: list[Case], output: Path, half: int, network: str | None, settings: list[str]) -> Path:
+def train_half(cases: list[Case], output: Path, half: int, network: str, recipe: Recipe) -> Path:
     """Train the run that will score this half, and give its folder."""
     run = output / f"half-{half}"
     write_bytes(run / "datalist.json", encode_datalist([replace(c, split=split_of(c, half)) for c in cases]))
-    train(run, run, task="ct", network=network, settings=settings)
+    train_networks(recipe, [run], run, [network])
     return run
 
 
@@ -42,19 +44,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder with the data sets")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--network")
-    parser.add_argument("--epochs", type=int, default=32)
-    parser.add_argument("--set", dest="settings", action="append", default=[], metavar="ID=VALUE")
+    parser.add_argument("--network", choices=ALL_NETWORKS, default=DEFAULT_NETWORKS["ct"])
+    add_recipe_options(parser)
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
+    logging.getLogger("train_weights").setLevel(logging.INFO)
 
     cases = read_cases(write_datalist(options.data, options.output / "labels"))
     scores: dict[str, list[CaseScore]] = {"volumes": [], "slices": []}
     for half in (1, 2):
-        run = train_half(cases, options.output, half, options.network, [f"epochs={options.epochs}", *options.settings])
+        run = train_half(cases, options.output, half, options.network, changed(RECIPE, options))
         for split, own in scores.items():
-            own += evaluate(run, run / split, split=split, bundle=run / "bundle").scores
+            own += evaluate(run, run / split, split=split, bundle=run / options.network).scores
     for split, own in scores.items():
         summary = summarize(own)
         print(f"{len(own)} {split}:", ", ".join(f"{name} {summary[name]:.3f}" for name in FIGURES))

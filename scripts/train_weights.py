@@ -1,100 +1,153 @@
-"""Make the shipped weights of a task and network: python scripts/train_weights.py DATA TASK NETWORK
+"""Make a task's shipped weights: python scripts/train_weights.py DATA TASK [--ship]
 
-The run goes into runs/TASK-NETWORK and resumes from there. Its weights replace those in models/ only if they score
-better on the validation split. The shipped ones were made with OMP_NUM_THREADS=1.
+It fine-tunes a teacher, and then trains both shipped networks and MONAI's stock UNet from random weights, side by side
+on the same batches. The run goes into runs/TASK and resumes from there. Each network ends as a bundle, which
+scripts/check_ct.py or scripts/check_pictures.py can judge. Only --ship replaces the weights in models/.
 
-MS-DCANet for X-rays starts from the shipped weights, and also learns from Shenzhen. It gives up some Dice to mark fewer
-normal chests, so it needs --ship. Judge it by scripts/check_pictures.py first. The other 2D weights were made with the
-augmentation and loss of version 0.1.0.
-
-A CT run starts from the shipped weights, and also learns from the labels that scripts/label_ct.py makes with them. Its
-two validation patients cannot decide, so it replaces nothing without --ship. Judge it by scripts/check_ct.py first.
+It needs the extra `teacher`, and downloads the pretrained model. It takes minutes on a large GPU, and days on a CPU.
 """
 
 import argparse
 import logging
-import shutil
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+from monai.bundle import ConfigParser
+from torch import nn
+
+from classroom import Learner, lessons
 from label_ct import write_datalist
-from monai_lesionseg import evaluate
-from monai_lesionseg.choices import NETWORKS
+from monai_lesionseg.choices import ALL_NETWORKS, NETWORKS
+from monai_lesionseg.engines import SliceBatches
 from monai_lesionseg.io.weights import read_weights, save_tensors
+from monai_lesionseg.root import ROOT
+from monai_lesionseg.workflows.bundles import bundle_configs, write_bundle
 from monai_lesionseg.workflows.configs import Bundle, resolve
-from monai_lesionseg.workflows.training import train
+from monai_lesionseg.workflows.distillation import STUDENT, TEACHER, teacher_settings
+from monai_lesionseg.workflows.overrides import override
+from monai_lesionseg.workflows.training_history import weights_of
+from monai_lesionseg.workflows.training_run import CHECKPOINT_SECONDS
 
 FOLDERS = {"ct": "ct", "cxr": "covid-qu-ex", "breast": "busi", "polyp": "kvasir-seg", "skin": "isic2017"}
-WARP = "augmentation#transforms#0#"
-COARSE = f"grid_size=[128,128] roi_size=[128,128] crop_size=[128,128] {WARP}bend=2"
-NOT_YET = "augmentation#transforms#2#prob=0"  # The shipped weights never saw lung painted with few vessels.
-CT_START = f"finetune=true learning_rate=0.005 {NOT_YET} augmentation#transforms#8#prob=0"
-WITH_SHENZHEN = "finetune=true batch_size=16 train#dataloader#partial_weight=0.6"
-STAGES = {
-    ("ct", "msdcanet"): [f"epochs=68 {CT_START}", f"epochs=11 learning_rate=0.0015 {NOT_YET}"],
-    ("ct", "mslunet"): [f"epochs=44 {CT_START}", f"epochs=7 learning_rate=0.0015 {NOT_YET}"],
-    ("cxr", "msdcanet"): [
-        f"epochs=20 {WITH_SHENZHEN} learning_rate=0.005 healthy_weight=2.5",
-        f"epochs=4 {WITH_SHENZHEN} learning_rate=0.0015 healthy_weight=1.5 "
-        "loss#empty_weight=0.1 loss#recall_weight=0.6",
-    ],
-    ("cxr", "mslunet"): [f"epochs=20 healthy_weight=2.2 learning_rate=0.005 {WARP}zoom=1.3"],
-    ("breast", "msdcanet"): ["epochs=130 healthy_weight=0.6"],
-    ("breast", "mslunet"): [f"epochs=60 {COARSE} {WARP}shift=16", "epochs=40 learning_rate=0.005 healthy_weight=0.6"],
-    ("polyp", "msdcanet"): ["epochs=110"],
-    ("polyp", "mslunet"): [f"epochs=70 {COARSE} {WARP}shift=14", "epochs=30 learning_rate=0.005"],
-    ("skin", "msdcanet"): ["epochs=40 batch_size=16 loss#recall_weight=0.6"],
-    ("skin", "mslunet"): ["epochs=16"],
-}
-"""The settings of each stage. A stage starts from the weights of the one before."""
+TEACHER_BATCH_SIZE = 32
 
-FURTHER_FOLDERS = {("cxr", "msdcanet"): ["shenzhen"]}
-AVERAGED = {("ct", "msdcanet"): (1, 0.5), ("cxr", "msdcanet"): (0, 0.7)}
-"""These ship a mean of the last stage's weights and an earlier stage's: its number, and its share. 0 is the start."""
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How many augmented images the teacher and each network see, and what differs from the task's config."""
+
+    task: str
+    teacher_images: int
+    images: int
+    batch_size: int = 64
+    pool_size: int = 256
+    settings: Sequence[str] = ()
+    pretrained: str = "facebook/dinov2-small"
+
+
+RECIPES = {
+    "ct": Recipe("ct", 0, 1_200_000, pool_size=1024),
+    "cxr": Recipe("cxr", 96_000, 400_000),
+    "breast": Recipe("breast", 48_000, 400_000),
+    "polyp": Recipe("polyp", 64_000, 400_000),
+    "skin": Recipe("skin", 48_000, 400_000),
+}
+
+
+def teach(
+    pools: SliceBatches,
+    learners: Mapping[str, Learner],
+    images: int,
+    batch_size: int,
+    checkpoint: Path,
+    teacher: nn.Module | None = None,
+) -> None:
+    """Show the learners so many images, going on from the checkpoint if there is one."""
+    count, start, saved_at = max(1, images // pools.batch_size), 0, time.monotonic()
+    if checkpoint.exists():
+        stored = torch.load(checkpoint, "cpu", weights_only=True)
+        if (stored["count"], list(stored["learners"])) != (count, list(learners)):
+            raise SystemExit(f"{checkpoint}: it is of another recipe. Choose another output folder.")
+        start = stored["done"]
+        for name, learner in learners.items():
+            learner.load_state_dict(stored["learners"][name])
+    shares = ((number + 0.5) / count for number in range(start, count))
+    for done, _ in enumerate(lessons(pools, list(learners.values()), shares, batch_size, teacher), start + 1):
+        if done == count or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            states = {name: learner.state_dict() for name, learner in learners.items()}
+            save_tensors(checkpoint, {"count": count, "done": done, "learners": states})
+            logger.info("%s: %d of %d images", ", ".join(learners), done * pools.batch_size, count * pools.batch_size)
+            saved_at = time.monotonic()
+
+
+def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networks: Sequence[str]) -> None:
+    """Leave a bundle in ``output`` for the teacher and for each network, under its name."""
+
+    def opened(network: str, *overlays: Path, settings: Sequence[str] = ()) -> ConfigParser:
+        bundle = Bundle.choose(recipe.task, network, trained=False).under(*overlays)
+        parser = bundle.open("train.json", dataset_dir=sources, output_dir=output, batch_size=recipe.pool_size)
+        for setting in (*recipe.settings, *settings):
+            override(parser, setting)
+        return parser
+
+    parsers = {network: opened(network) for network in networks}
+    torch.manual_seed(parsers[networks[0]]["seed"])
+    pools, teacher = resolve(parsers[networks[0]], "train#dataloader"), None
+    learners = {name: Learner(parser) for name, parser in parsers.items()}
+    trained = {name: learner.network for name, learner in learners.items()}
+    if recipe.teacher_images:
+        parser = parsers["teacher"] = opened(networks[0], TEACHER, settings=teacher_settings(recipe.pretrained))
+        learner = Learner(parser, graphed=False)
+        learner.network.start_from(parser["pretrained"])
+        teach(pools, {"teacher": learner}, recipe.teacher_images, TEACHER_BATCH_SIZE, output / "teacher.pt")
+        teacher = trained["teacher"] = learner.network.eval()
+        if recipe.task != "ct":  # A blend of two slices has no HU.
+            pools.augmentation = resolve(opened(networks[0], STUDENT), "train#dataloader#augmentation")
+    teach(pools, learners, recipe.images, recipe.batch_size, output / "networks.pt", teacher)
+
+    licence = (ROOT / "models" / recipe.task / "LICENSE").read_text("utf-8")
+    for name, network in trained.items():
+        # Kernels are nearly all of the size. Batch statistics stay in single precision, where they cannot overflow.
+        state = {key: value.half() if value.ndim == 4 else value for key, value in weights_of(network).items()}
+        card = f"# {name}\n\nTrained by `{recipe}`.\n"
+        write_bundle(output / name, bundle_configs(parsers[name].get()), state, card=card, licence=licence)
+
+
+def add_recipe_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--images", type=int, help="how many each network sees, instead of the recipe's number")
+    parser.add_argument("--teacher-images", type=int, help="the same for the teacher; 0 trains without one")
+    parser.add_argument("--set", dest="settings", action="append", default=[], metavar="ID=VALUE")
+
+
+def changed(recipe: Recipe, options: argparse.Namespace) -> Recipe:
+    counts = {name: count for name in ("images", "teacher_images") if (count := getattr(options, name)) is not None}
+    return replace(recipe, settings=[*recipe.settings, *options.settings], **counts)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder with the data sets")
-    parser.add_argument("task", choices=FOLDERS)
-    parser.add_argument("network", choices=NETWORKS)
-    parser.add_argument("--runs", type=Path, default=Path("runs"))
-    parser.add_argument("--ship", action="store_true", help="replace the shipped weights whatever they score")
+    parser.add_argument("task", choices=RECIPES)
+    parser.add_argument("--output", type=Path)
+    parser.add_argument("--networks", nargs="+", choices=ALL_NETWORKS, default=[*NETWORKS, "unet"])
+    parser.add_argument("--without-shenzhen", action="store_true", help="keep that hospital's X-rays for a check")
+    parser.add_argument("--ship", action="store_true", help="replace the shipped weights")
+    add_recipe_options(parser)
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("monai_lesionseg").setLevel(logging.INFO)
-    task, network = options.task, options.network
-    run, dataset = options.runs / f"{task}-{network}", options.data / FOLDERS[task]
-    folders = [dataset, *(options.data / name for name in FURTHER_FOLDERS.get((task, network), []))]
-    sources = write_datalist(options.data, options.runs / "ct-labels") if task == "ct" else folders
-    shipped = Path(resolve(Bundle.choose(task, network).open("inference.json"), "weights"))
-    weights = [shipped]
-    start: list[str] = []
-    for number, stage in enumerate(STAGES[task, network], start=1):
-        settings = ["val_interval=50", "keep_best=false", *stage.split(), *start]
-        bundle = train(sources, run / f"stage-{number}", task=task, network=network, settings=settings)
-        weights.append(bundle.resolve() / "models/model.pt")
-        start = ["finetune=true", f"weights={weights[-1]}"]
-
-    if (task, network) in AVERAGED:
-        number, share = AVERAGED[task, network]
-        earlier, last = read_weights(weights[number]), read_weights(weights[-1])
-        bundle = shutil.copytree(bundle, run / "averaged", dirs_exist_ok=True)
-        mean = {
-            name: earlier[name].float().lerp(own, 1 - share) if own.is_floating_point() else own
-            for name, own in last.items()
-        }
-        save_tensors(bundle / "models/model.pt", mean)
-
-    region = "infection" if task in ("ct", "cxr") else "lesion"
-    new = evaluate(dataset, run / "val", split="val", bundle=bundle).summary[f"{region}_dice"] or 0
-    old = 0.0
-    if shipped.exists():
-        old = evaluate(dataset, run / "val-old", split="val", task=task, network=network).summary[f"{region}_dice"] or 0
-    print(f"Validation Dice {new:.4f}, against the shipped weights' {old:.4f}")
-    if options.ship or (new > old and task != "ct"):
-        # Kernels are nearly all of the size. Batch statistics stay in single precision, where they cannot overflow.
-        state = read_weights(bundle / "models/model.pt")
-        save_tensors(shipped, {name: value.half() if value.ndim == 4 else value for name, value in state.items()})
+    logger.setLevel(logging.INFO)
+    task, output = options.task, options.output or Path("runs", options.task)
+    sources = [write_datalist(options.data, output / "labels") if task == "ct" else options.data / FOLDERS[task]]
+    sources += [options.data / "shenzhen"] * (task == "cxr" and not options.without_shenzhen)
+    train_networks(changed(RECIPES[task], options), sources, output, options.networks)
+    for network in {*NETWORKS} & {*options.networks} if options.ship else ():
+        shipped = resolve(Bundle.choose(task, network).open(), "weights")
+        save_tensors(Path(shipped), read_weights(output / network / "models/model.pt"))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,23 @@
 """``train --teacher``, with a DINOv2 so small that the tests make it themselves."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+import train_weights
 from builders import dice, settings, write_pictures
 from monai_lesionseg import InputError, Segmenter
 from monai_lesionseg.cli import main
 from monai_lesionseg.engines import PartialDiceBCELoss
 from monai_lesionseg.engines.distillation import DistillationLoss, Lesson, unexplained_share
+from monai_lesionseg.io.weights import read_weights
 from monai_lesionseg.transforms import acquisition
 from monai_lesionseg.workflows.distillation import distil
 from picture_phantoms import skin_phantom
+from train_weights import Recipe, train_networks
 
 SMALL = settings({"grid_size": [32, 32], "roi_size": [32, 32], "crop_size": [32, 32], "batch_size": 4})
 
@@ -68,6 +72,30 @@ def test_what_is_no_teacher_is_refused(run, moles, tmp_path):
     for teacher, cause in ((tmp_path, "no DINOv2 model"), (run / "bundle", "no teacher"), (moles, "cannot be read")):
         with pytest.raises(InputError, match=cause):
             distil(moles, tmp_path / "run", teacher=teacher, task="skin")
+
+
+def test_the_shipped_recipe_teaches_networks_side_by_side(pretrained, moles, tmp_path):
+    recipe = Recipe("skin", 640, 160, 4, 32, SMALL[:3], str(pretrained))
+    train_networks(recipe, [moles], tmp_path, ["mslunet", "unet"])
+    pixels, truth = skin_phantom((48, 64), 99)
+    for name in ("teacher", "mslunet", "unet"):
+        assert dice(Segmenter(bundle=tmp_path / name, runtime="torch")(pixels).mask > 0, truth > 0) > 0.8, name
+    with pytest.raises(SystemExit, match="another recipe"):
+        train_networks(replace(recipe, images=320), [moles], tmp_path, ["mslunet", "unet"])
+
+
+def test_the_shipped_recipe_resumes_exactly(moles, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    recipe = Recipe("skin", 0, 24, 4, 8, SMALL[:3])
+    train_networks(recipe, [moles], tmp_path / "whole", ["unet"])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(train_weights, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(train_weights.logger, "info", interrupt)
+        train_networks(recipe, [moles], tmp_path / "parts", ["unet"])
+    train_networks(recipe, [moles], tmp_path / "parts", ["unet"])
+    torch.testing.assert_close(*(read_weights(tmp_path / run / "unet/models/model.pt") for run in ("whole", "parts")))
 
 
 def test_the_teacher_labels_what_the_data_set_does_not():

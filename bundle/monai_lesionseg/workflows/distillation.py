@@ -25,8 +25,9 @@ from monai_lesionseg.workflows.training import train
 
 logger = logging.getLogger(__name__)
 
-_TEACHER, _STUDENT = (ROOT / f"configs/distillation/{stage}.json" for stage in ("teacher", "student"))
+TEACHER, STUDENT = (ROOT / f"configs/distillation/{stage}.json" for stage in ("teacher", "student"))
 _TEACHER_EPOCH_SHARE = 1 / 3
+_DROP_PATH = 0.1  # How often training skips a block, so that a small data set is not learned by heart.
 _ARCHITECTURE = (
     "hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "hidden_act", "layer_norm_eps",
     "image_size", "patch_size", "qkv_bias", "use_swiglu_ffn",
@@ -53,40 +54,31 @@ def distil(
     if importlib.util.find_spec("transformers") is None:
         raise InputError('--teacher needs transformers. Install lesionseg with pip install ".[teacher]".')
     if not (tuned := _fine_tuned_in(Path(teacher))):
-        own = json.loads(_TEACHER.read_bytes())
-        tuned = _train_teacher(
+        own = json.loads(TEACHER.read_bytes())
+        shared = [setting for setting in settings if re.split("[#:=]", setting)[0] not in own]
+        logger.info("Fine-tuning the teacher %s", teacher)
+        tuned = train(
             dataset,
             Path(output) / "teacher",
-            teacher,
             epochs=epochs and math.ceil(epochs * _TEACHER_EPOCH_SHARE),
-            overlays=overlays,
-            settings=[setting for setting in settings if re.split("[#:=]", setting)[0] not in own],
+            overlays=[*overlays, TEACHER],
+            settings=[*teacher_settings(teacher), *shared],
             **options,
         )
     logger.info("Learning from the teacher in %s", tuned)
     settings = [f"teacher={tuned.resolve()}", *settings]
-    return train(dataset, output, epochs=epochs, overlays=[_STUDENT, *overlays], settings=settings, **options)
+    return train(dataset, output, epochs=epochs, overlays=[STUDENT, *overlays], settings=settings, **options)
 
 
-def _train_teacher(
-    dataset: Paths,
-    output: PathLike,
-    pretrained: PathLike,
-    *,
-    overlays: Sequence[PathLike] = (),
-    settings: Sequence[str] = (),
-    **options: Any,
-) -> Path:
-    """Fine-tune a DINOv2 model, and give the folder of its bundle. The other arguments are those of :func:`train`."""
+def teacher_settings(pretrained: PathLike) -> list[str]:
+    """The settings that complete the teacher's overlay for a DINOv2 model."""
     folder = _folder_of(pretrained)
     with reading(pretrained, "a pretrained model"):
         config = json.loads((folder / "config.json").read_bytes())
     if config.get("model_type") != "dinov2":
         raise InputError(f"{pretrained}: it is no DINOv2 model. Give one such as facebook/dinov2-small.")
-    backbone = json.dumps({key: config[key] for key in _ARCHITECTURE if key in config})
-    logger.info("Fine-tuning the teacher %s", pretrained)
-    settings = [f"pretrained={folder}", f"network_def#backbone={backbone}", *settings]
-    return train(dataset, output, overlays=[*overlays, _TEACHER], settings=settings, **options)
+    backbone = json.dumps({key: config[key] for key in _ARCHITECTURE if key in config} | {"drop_path_rate": _DROP_PATH})
+    return [f"pretrained={folder}", f"network_def#backbone={backbone}"]
 
 
 def load_teacher(bundle: str, student: Model, device: str | torch.device) -> nn.Module:
