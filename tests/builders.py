@@ -81,6 +81,12 @@ def run(*arguments, **options):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
+def quick_start(*folders):
+    """The variables for a Python that imports MONAI sooner, and that looks for modules in these folders first."""
+    paths = [*folders, ROOT / "tests/quick_start", os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}
+
+
 def program(name):
     """A program's path. CI installs them all, so there a missing one is a failure."""
     if (path := shutil.which(name)) is None and not os.environ.get("CI"):

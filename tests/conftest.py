@@ -8,6 +8,8 @@ from builders import write_dataset, write_nifti
 from monai_lesionseg import predict
 from monai_lesionseg.datasets.phantom import chest_phantom
 
+collect_ignore = ["quick_start"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

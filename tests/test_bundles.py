@@ -9,7 +9,7 @@ import pytest
 import torch
 from monai.bundle import ConfigParser
 
-from builders import ROOT, TINY, flags, read_csv, run, write_nifti
+from builders import ROOT, TINY, flags, quick_start, read_csv, run, write_nifti
 from monai_lesionseg import InputError, Segmenter, __version__, predict
 from monai_lesionseg.cli import main
 from monai_lesionseg.engines.runtime import run_onnx
@@ -83,7 +83,7 @@ def test_monai_loads_the_trained_network(bundle):
 
 def test_monai_bundle_run_writes_what_predict_writes(bundle, scan, tmp_path):
     options = {"config_file": files(bundle)["config_file"], "bundle_root": bundle, "input": scan, "output_dir": 2024}
-    done = run("-m", "monai.bundle", "run", *flags(options))
+    done = run("-m", "monai.bundle", "run", *flags(options), env=quick_start())
     assert done.returncode == 0, done.stderr
     predict(scan, tmp_path / "direct", network=bundle.name)
     for name in ("summary.csv", "index.html", "scan/mask.nii.gz", "scan/report.json", "scan/report.html"):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from builders import PATIENT, ct_slices, read_csv, run, write_nifti, write_series
+from builders import PATIENT, ct_slices, quick_start, read_csv, run, write_nifti, write_series
 from monai_lesionseg import InputError, predict
 from monai_lesionseg.engines import SliceWindowInferer
 from monai_lesionseg.io.dicom_headers import AXIAL_CT
@@ -109,7 +109,7 @@ pathlib.Path.replace = lambda self, to: os._exit(9) if to.match("b/report.html")
 from monai_lesionseg import predict
 predict(sys.argv[1], sys.argv[2])
 """
-    assert run("-c", code, cohort, tmp_path / "out").returncode == 9
+    assert run("-c", code, cohort, tmp_path / "out", env=quick_start()).returncode == 9
     before = written(tmp_path / "out")
     assert list(before) == ["a"]
     assert predict(cohort, tmp_path / "out").ok
@@ -232,7 +232,7 @@ atexit.register(count)
 gather(own_share([1]))
 count()
 """
-    assert run("-c", program).stdout.split() == ["True", "False"]
+    assert run("-c", program, env=quick_start()).stdout.split() == ["True", "False"]
 
 
 def test_cases_that_share_a_batch_get_their_own_results(tmp_path):

@@ -10,7 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from builders import ROOT, TINY, ct_slices, flags, load, settings, write_nifti, write_pictures, write_series
+from builders import (
+    ROOT,
+    TINY,
+    ct_slices,
+    flags,
+    load,
+    quick_start,
+    settings,
+    write_nifti,
+    write_pictures,
+    write_series,
+)
 from monai_lesionseg.cli import main
 from monai_lesionseg.io.readers import read_image
 from own_data import write_own_data
@@ -55,7 +66,7 @@ def test_the_commands_run(page, placeholders, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("configs", "scripts"):
         (tmp_path / name).symlink_to(ROOT / name)
-    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    variables = quick_start() | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     names = {}
     for language, title, block in BLOCK.findall(page.read_text(encoding="utf-8")):
         text = re.sub(r"\b[A-Z]+\b", lambda word: str(placeholders.get(word[0], word[0])), block)

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from builders import run
+from builders import quick_start, run
 from monai_lesionseg import MSDCANet, MSLUnet
 from monai_lesionseg.networks.cost import cost_of
 from monai_lesionseg.networks.msdcanet_blocks import AttentionGate, AxialShift, DCBlock, ResASPP, TokenizedMLP
@@ -177,4 +177,4 @@ from monai.bundle import ConfigParser
 for name in ("MSLUnet", "MSDCANet"):
     print(type(ConfigParser({"net": {"_target_": name}}).get_parsed_content("net")).__name__)
 """
-    assert run("-c", code).stdout.split() == ["MSLUnet", "MSDCANet"]
+    assert run("-c", code, env=quick_start()).stdout.split() == ["MSLUnet", "MSDCANet"]

@@ -14,7 +14,7 @@ import pytest
 import torch
 from PIL import Image
 
-from builders import ROOT, TINY, load, read_csv, run, settings, write_pictures
+from builders import ROOT, TINY, load, quick_start, read_csv, run, settings, write_pictures
 from monai_lesionseg import InputError, Segmenter, evaluate, predict
 from monai_lesionseg.cli import main
 from monai_lesionseg.datasets import read_cases
@@ -69,8 +69,7 @@ def written_by(release, program, folder, *arguments):
     for name, count in (("moles", 8), ("two", 2)):
         write_pictures(folder / name, [skin_phantom((48, 64), seed) for seed in range(count)])
     Image.fromarray(radiograph_phantom()[0]).save(folder / "chest.png")
-    variables = os.environ | {"PYTHONPATH": str(folder / "code/bundle")}
-    done = run("-c", program, *arguments, cwd=folder, env=variables)
+    done = run("-c", program, *arguments, cwd=folder, env=quick_start(folder / "code/bundle"))
     assert done.returncode == 0, done.stderr
     return folder
 

@@ -7,7 +7,7 @@ from monai.bundle import ConfigParser
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from builders import ROOT, TINY, flags, load, run, settings
+from builders import ROOT, TINY, flags, load, quick_start, run, settings
 from monai_lesionseg import InputError, evaluate, predict
 from monai_lesionseg.cli import main
 from monai_lesionseg.io import nifti, readers
@@ -38,7 +38,7 @@ def trained(dataset, tmp_path_factory):
         "network_def#patch_size": 1,
         "augmentation#transforms": [],  # Paint that is sized for the full grid would cover these few pixels.
     }
-    done = run(*TRAINING, "--config_file", "configs/train.json", *flags(options), cwd=ROOT)
+    done = run(*TRAINING, "--config_file", "configs/train.json", *flags(options), cwd=ROOT, env=quick_start())
     assert done.returncode == 0, done.stderr
     assert "Epoch 60 of 60" in done.stderr
     assert (ROOT / "models/model.pt").read_bytes() == shipped
@@ -190,7 +190,7 @@ def test_two_processes_agree_and_one_writes(dataset, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc_per_node=2"]
     if torch.cuda.device_count() == 1:
         pytest.skip("needs no GPU, or two")
-    done = run(*launcher, *TRAINING, *flags(options), cwd=ROOT)
+    done = run(*launcher, *TRAINING, *flags(options), cwd=ROOT, env=quick_start())
     assert done.returncode == 0, done.stderr
     for rank in (0, 1):
         own = torch.load(tmp_path / f"run-rank{rank}", map_location="cpu", weights_only=True)
