@@ -72,9 +72,10 @@ def check_inference(server: Server, studies: Path, network: str) -> None:
     check(
         server.ask("GET", "/info/").json()["models"][model]["labels"] == LABELS, f"/info lists {model} and its labels"
     )
+    served = {}
     for result in predict(sorted(studies.glob("*.nii.gz")), output / "python", network=network):
-        mask, params = server.infer(model, result.case)
-        dice = agreement(mask, read_image(str(result.mask_path)))
+        served[result.case], params = server.infer(model, result.case)
+        dice = agreement(served[result.case], read_image(str(result.mask_path)))
         check(dice >= 0.99, f"{model} gives Python's mask for {result.case} (Dice {dice:.4f})")
         check(abs(params["infection_ratio"] - result.infection_ratio) < 1e-3, "and its infection ratio")
 
@@ -94,12 +95,11 @@ def check_inference(server: Server, studies: Path, network: str) -> None:
             "--output_dir",
         ],
     }
-    served = server.infer(model, case)[0]
     for name, arguments in commands.items():
         subprocess.run(
             [sys.executable, "-m", *map(str, arguments), str(output / name)], check=True, capture_output=True
         )
-        dice = agreement(served, read_image(output / name / case / "mask.nii.gz"))
+        dice = agreement(served[case], read_image(output / name / case / "mask.nii.gz"))
         check(dice >= 0.99, f"{model} gives {name}'s mask for {case} (Dice {dice:.4f})")
 
 
