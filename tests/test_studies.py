@@ -8,7 +8,8 @@ from PIL import Image
 from scipy import stats
 from torch import nn
 
-from builders import ROOT, TINY, load, read_csv, run, settings, write_dataset, write_pictures
+import ablate
+from builders import TINY, load, read_csv, settings, write_dataset, write_pictures
 from monai_lesionseg import InputError, Segmenter, evaluate, predict
 from monai_lesionseg.choices import ALL_NETWORKS
 from monai_lesionseg.cli import main
@@ -167,10 +168,10 @@ def test_a_recipe_trains_the_papers_network_at_a_constant_rate(moles, tmp_path):
     ).size == (64, 48)
 
 
-def test_an_ablation_grid_trains_and_compares_its_variants(moles, tmp_path):
+def test_an_ablation_grid_trains_and_compares_its_variants(moles, tmp_path, monkeypatch):
     options = ["--task", "skin", "--epochs", 1, "--seeds", 1, "--output", tmp_path, *SETS]
-    done = run(ROOT / "scripts/ablate.py", "msdcanet-table-3", moles, *options)
-    assert done.returncode == 0, done.stderr
+    monkeypatch.setattr("sys.argv", ["ablate.py", "msdcanet-table-3", *map(str, [moles, *options])])
+    ablate.main()
     rows = read_csv(tmp_path / "comparison.csv")
     assert [row["model"] for row in rows] == ["mlp-3-4", "mlp-4", "mlp-2-3-4"]
     assert int(rows[2]["parameters"]) < int(rows[0]["parameters"]) < int(rows[1]["parameters"])
