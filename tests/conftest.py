@@ -2,11 +2,13 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 from browsing import chromium
 from builders import write_dataset, write_nifti
 from monai_lesionseg import predict
 from monai_lesionseg.datasets.phantom import chest_phantom
+from monai_lesionseg.engines.runtime import CompiledNetwork
 
 collect_ignore = ["quick_start"]
 
@@ -16,6 +18,29 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LESIONSEG_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_networks():
+    """Hundreds of calls run the same few networks, so the latest ones stay compiled."""
+    latest = {}
+
+    def compiled(network, shape, key, precision):
+        name = key, precision, torch.get_num_threads()
+        latest[name] = latest.pop(name, None) or CompiledNetwork(network, shape, key, precision)
+        if len(latest) > 8:
+            del latest[next(iter(latest))]
+        return latest[name]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("monai_lesionseg.engines.inferer.CompiledNetwork", compiled)
+        yield
+
+
+@pytest.fixture
+def own_networks(monkeypatch):
+    """Each inferer compiles for itself, as it does outside the tests."""
+    monkeypatch.setattr("monai_lesionseg.engines.inferer.CompiledNetwork", CompiledNetwork)
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,8 @@ from monai_lesionseg.transforms import (
     ToWorkingGridd,
 )
 
+pytestmark = pytest.mark.usefixtures("own_networks")
+
 
 @pytest.mark.parametrize("network", ["msdcanet", "mslunet"])
 def test_the_tuned_path_gives_the_eager_mask(scan, tmp_path, network):

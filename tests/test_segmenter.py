@@ -93,6 +93,7 @@ def test_an_unclear_image_names_the_cause(segmenter, phantom, spoil, message):
         segmenter(image, affine=affine)
 
 
+@pytest.mark.usefixtures("own_networks")
 def test_threads_share_one_segmenter(segmenter, phantom):
     volumes = [np.roll(phantom.hu.T, shift, axis=1) for shift in range(-4, 4)]
     alone = [segmenter(volume, affine=phantom.grid.affine).mask for volume in volumes]
