@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -13,10 +14,35 @@ from monai_lesionseg.engines.runtime import CompiledNetwork
 collect_ignore = ["quick_start"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", type=Path, help="a new folder. Runs that name the same one share out the test files")
+
+
+def pytest_runtestloop(session):
+    """With ``--share``, take each file that no other run has taken yet."""
+    folder = session.config.option.share
+    if folder is None or session.testsfailed or session.config.option.collectonly:
+        return None
+
+    def own_tests():
+        for number, (_, tests) in enumerate(itertools.groupby(session.items, lambda test: test.path)):
+            try:
+                (folder / str(number)).mkdir(parents=True)
+            except FileExistsError:
+                continue
+            yield from tests
+
+    for test, following in itertools.pairwise(itertools.chain(own_tests(), [None])):
+        test.ihook.pytest_runtest_protocol(item=test, nextitem=following)
+        if session.shouldfail or session.shouldstop:
+            break
+    return True
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(pytestconfig, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LESIONSEG_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("LESIONSEG_CACHE", str((pytestconfig.option.share or tmp_path_factory.getbasetemp()) / "cache"))
         yield
 
 
