@@ -72,7 +72,7 @@ def check_inference(server: Server, studies: Path, network: str) -> None:
     check(
         server.ask("GET", "/info/").json()["models"][model]["labels"] == LABELS, f"/info lists {model} and its labels"
     )
-    served = {}
+    served: dict[str, Image] = {}
     for result in predict(sorted(studies.glob("*.nii.gz")), output / "python", network=network):
         served[result.case], params = server.infer(model, result.case)
         dice = agreement(served[result.case], read_image(str(result.mask_path)))
