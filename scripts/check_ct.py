@@ -14,6 +14,7 @@ from scipy import ndimage
 from monai_lesionseg import InputError, Result, Segmenter
 from monai_lesionseg.io.grid import LPS_TO_RAS
 from monai_lesionseg.io.readers import read_mask
+from monai_lesionseg.measure.metrics import dice
 from monai_lesionseg.measure.noise import noise_hu
 from simulated_disease import KINDS, Chest, noisy
 
@@ -36,9 +37,12 @@ def real(segmenter: Segmenter, data: Path, *, with_test: bool) -> Rows:
         result = segmenter(other / f"images/{name}.nii.gz")
         labels = result.axial_mask[read_mask(other / f"effusion/{name}.nii.gz", result.scan) > 0]
         yield f"{name}: effusion called infection; lung", f"{np.mean(labels == 3):.1%}; {np.mean(labels > 0):.1%}"
-    lung, tumour = (read_mask(other / kind / "LUNG1-002.nii.gz", result.scan) > 0 for kind in ("lungs", "tumour"))
-    true, found = lung & ~tumour, (result.axial_mask > 0) & ~tumour
-    yield "LUNG1-002: lung Dice, tumour aside", f"{2 * np.sum(true & found) / (true.sum() + found.sum()):.3f}"
+    sides, tumour = (read_mask(other / kind / "LUNG1-002.nii.gz", result.scan) for kind in ("lungs", "tumour"))
+    true, found = (sides > 0) & (tumour == 0), (result.axial_mask > 0) & (tumour == 0)
+    yield "LUNG1-002: lung Dice, tumour aside", f"{dice(true, found):.3f}"
+    has_left = (sides == 1).any(axis=(1, 2))  # The publisher's mask skips the left lung on a few slices.
+    skipped = ndimage.binary_fill_holes(has_left) & ~has_left
+    yield f"The same without {skipped.sum()} slices that its mask skips", f"{dice(true[~skipped], found[~skipped]):.3f}"
     for path in (other / "images/R01-001.nii.gz", *sorted((data / "ct-unlabelled").iterdir())):
         yield f"{path.name.partition('.')[0]}: ratio", f"{segmenter(path).infection_ratio:.2%}"
 
