@@ -22,7 +22,7 @@ from train_weights import RECIPES, Recipe, add_recipe_options, changed, train_ne
 
 FIRST_HALF = {"coronacases_003", "coronacases_005", "coronacases_007", "coronacases_010"}
 FIRST_HALF |= {"radiopaedia_7", "radiopaedia_10", *(f"sirm_{number:03}" for number in range(1, 36))}
-RECIPE = replace(RECIPES["ct"], images=150_000, batch_size=32, pool_size=512)
+RECIPE = replace(RECIPES["ct"], images=150_000, batch_size=32)
 FIGURES = ("lung_dice", "infection_dice", "infection_pooled_dice", "ratio_error_points", "ratio_bias_points")
 
 

@@ -45,13 +45,13 @@ class Recipe:
     teacher_images: int
     images: int
     batch_size: int = 64
-    pool_size: int = 256
+    pool_batches: int = 4
     settings: Sequence[str] = ()
     pretrained: str = "facebook/dinov2-small"
 
 
 RECIPES = {
-    "ct": Recipe("ct", 0, 1_200_000, pool_size=1024),
+    "ct": Recipe("ct", 0, 1_200_000, pool_batches=12),
     "cxr": Recipe("cxr", 96_000, 400_000),
     "breast": Recipe("breast", 48_000, 400_000),
     "polyp": Recipe("polyp", 64_000, 400_000),
@@ -90,7 +90,8 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
 
     def opened(network: str, *overlays: Path, settings: Sequence[str] = ()) -> ConfigParser:
         bundle = Bundle.choose(recipe.task, network, trained=False).under(*overlays)
-        parser = bundle.open("train.json", dataset_dir=sources, output_dir=output, batch_size=recipe.pool_size)
+        pool_size = recipe.pool_batches * recipe.batch_size
+        parser = bundle.open("train.json", dataset_dir=sources, output_dir=output, batch_size=pool_size)
         for setting in (*recipe.settings, *settings):
             override(parser, setting)
         return parser
@@ -100,6 +101,9 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
     pools, teacher = resolve(parsers[networks[0]], "train#dataloader"), None
     learners = {name: Learner(parser) for name, parser in parsers.items()}
     trained = {name: learner.network for name, learner in learners.items()}
+    for name, parser in parsers.items():
+        if resolve(parser, "finetune"):
+            trained[name].load_state_dict(read_weights(resolve(parser, "weights")))
     if recipe.teacher_images:
         parser = parsers["teacher"] = opened(networks[0], TEACHER, settings=teacher_settings(recipe.pretrained))
         learner = Learner(parser, graphed=False)
@@ -121,11 +125,13 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
 def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", type=int, help="how many each network sees, instead of the recipe's number")
     parser.add_argument("--teacher-images", type=int, help="the same for the teacher; 0 trains without one")
+    parser.add_argument("--batch-size", type=int, help="a short run learns more from smaller batches")
     parser.add_argument("--set", dest="settings", action="append", default=[], metavar="ID=VALUE")
 
 
 def changed(recipe: Recipe, options: argparse.Namespace) -> Recipe:
-    counts = {name: count for name in ("images", "teacher_images") if (count := getattr(options, name)) is not None}
+    names = "images", "teacher_images", "batch_size"
+    counts = {name: count for name in names if (count := getattr(options, name)) is not None}
     return replace(recipe, settings=[*recipe.settings, *options.settings], **counts)
 
 

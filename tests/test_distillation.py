@@ -75,7 +75,7 @@ def test_what_is_no_teacher_is_refused(run, moles, tmp_path):
 
 
 def test_the_shipped_recipe_teaches_networks_side_by_side(pretrained, moles, tmp_path):
-    recipe = Recipe("skin", 640, 160, 4, 32, SMALL[:3], str(pretrained))
+    recipe = Recipe("skin", 640, 160, 4, 8, SMALL[:3], str(pretrained))
     train_networks(recipe, [moles], tmp_path, ["mslunet", "unet"])
     pixels, truth = skin_phantom((48, 64), 99)
     for name in ("teacher", "mslunet", "unet"):
@@ -88,7 +88,7 @@ def test_the_shipped_recipe_resumes_exactly(moles, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    recipe = Recipe("skin", 0, 24, 4, 8, SMALL[:3])
+    recipe = Recipe("skin", 0, 24, 4, 2, SMALL[:3])
     train_networks(recipe, [moles], tmp_path / "whole", ["unet"])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(train_weights, "CHECKPOINT_SECONDS", 0)
