@@ -1,4 +1,4 @@
-"""Train several networks side by side on the same batches, which is how the shipped weights are made.
+"""Train several networks side by side on the same batches, for scripts/train_weights.py.
 
 Each network has the loss, the optimiser and the schedule that `lesionseg train` gives it. These networks are so small
 that one alone leaves a GPU mostly idle. So the batches are augmented and shown to the teacher in pools, once for all

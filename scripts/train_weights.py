@@ -1,10 +1,12 @@
-"""Make a task's shipped weights: python scripts/train_weights.py DATA TASK [--ship]
+"""Make a task's weights: python scripts/train_weights.py DATA TASK [--ship]
 
-It fine-tunes a teacher, and then trains both shipped networks and MONAI's stock UNet from random weights, side by side
-on the same batches. The run goes into runs/TASK and resumes from there. Each network ends as a bundle, which
-scripts/check_ct.py or scripts/check_pictures.py can judge. Only --ship replaces the weights in models/.
+It fine-tunes a teacher, and then trains both shipped networks and MONAI's stock UNet side by side on the same batches.
+They start from random weights, or with `--set finetune=true` from the shipped ones.
 
-It needs the extra `teacher`, and downloads the pretrained model. It takes minutes on a large GPU, and days on a CPU.
+The run goes into runs/TASK and resumes from there. Each network ends as a bundle, which scripts/check_ct.py or
+scripts/check_pictures.py can judge. Only --ship replaces the weights in models/.
+
+It needs the extra `teacher`, and downloads the pretrained model. The recipes' sizes are meant for a GPU.
 """
 
 import argparse
@@ -102,7 +104,7 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
     learners = {name: Learner(parser) for name, parser in parsers.items()}
     trained = {name: learner.network for name, learner in learners.items()}
     for name, parser in parsers.items():
-        if resolve(parser, "finetune"):
+        if resolve(parser, "finetune") and name in NETWORKS:
             trained[name].load_state_dict(read_weights(resolve(parser, "weights")))
     if recipe.teacher_images:
         parser = parsers["teacher"] = opened(networks[0], TEACHER, settings=teacher_settings(recipe.pretrained))

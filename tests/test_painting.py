@@ -41,6 +41,15 @@ def test_opacities_are_brighter_and_labelled_as_infected_lung(batch, name):
     assert (hu[1] - hu[0])[lung[1] & ~infection[1]].median().abs() < 10
 
 
+def test_spots_are_small_balls(batch, monkeypatch):
+    monkeypatch.setattr(transforms.painting, "_OPACITIES", {"spots": 1})
+    after = transforms.RandOpacityBatch(1).set_random_state(0)(deepcopy(batch))
+    marked = (after["label"] > batch["label"])[:, 1].sum(dim=(1, 2))
+    assert 20 < marked.float().median() < marked.max() < 4 * np.pi * 12**2
+    below, middle, above = (after["image"] - batch["image"]).sum(dim=(0, 2, 3))
+    assert middle > 1.2 * max(below, above)
+
+
 @pytest.mark.parametrize(("name", "low", "high"), [("Effusion", -30, 40), ("Pneumothorax", -1020, -970)])
 def test_fluid_and_free_air_leave_the_lung(batch, name, low, high):
     hu, lung, _ = painted(name, batch)
