@@ -41,7 +41,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Recipe:
-    """How many augmented images the teacher and each network see, and what differs from the task's config."""
+    """How many augmented images the teacher and each network see, and what differs from the task's config.
+
+    Attributes:
+        start_share: a fine-tuned network ends as a mean with the weights that it started from, which have this share.
+    """
 
     task: str
     teacher_images: int
@@ -50,6 +54,7 @@ class Recipe:
     pool_batches: int = 4
     settings: Sequence[str] = ()
     pretrained: str = "facebook/dinov2-small"
+    start_share: float = 0
 
 
 RECIPES = {
@@ -103,9 +108,10 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
     pools, teacher = resolve(parsers[networks[0]], "train#dataloader"), None
     learners = {name: Learner(parser) for name, parser in parsers.items()}
     trained = {name: learner.network for name, learner in learners.items()}
-    for name, parser in parsers.items():
-        if resolve(parser, "finetune") and name in NETWORKS:
-            trained[name].load_state_dict(read_weights(resolve(parser, "weights")))
+    finetuned = [name for name in networks if name in NETWORKS and resolve(parsers[name], "finetune")]
+    starts = {name: read_weights(resolve(parsers[name], "weights")) for name in finetuned}
+    for name, start in starts.items():
+        trained[name].load_state_dict(start)
     if recipe.teacher_images:
         parser = parsers["teacher"] = opened(networks[0], TEACHER, settings=teacher_settings(recipe.pretrained))
         learner = Learner(parser, graphed=False)
@@ -118,8 +124,12 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
 
     licence = (ROOT / "models" / recipe.task / "LICENSE").read_text("utf-8")
     for name, network in trained.items():
+        state = dict(weights_of(network))
+        for key, old in starts.get(name, {}).items():
+            if old.is_floating_point():
+                state[key].lerp_(old.float(), recipe.start_share)
         # Kernels are nearly all of the size. Batch statistics stay in single precision, where they cannot overflow.
-        state = {key: value.half() if value.ndim == 4 else value for key, value in weights_of(network).items()}
+        state = {key: value.half() if value.ndim == 4 else value for key, value in state.items()}
         card = f"# {name}\n\nTrained by `{recipe}`.\n"
         write_bundle(output / name, bundle_configs(parsers[name].get()), state, card=card, licence=licence)
 
@@ -128,13 +138,14 @@ def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", type=int, help="how many each network sees, instead of the recipe's number")
     parser.add_argument("--teacher-images", type=int, help="the same for the teacher; 0 trains without one")
     parser.add_argument("--batch-size", type=int, help="a short run learns more from smaller batches")
+    parser.add_argument("--start-share", type=float, help="end as a mean with the weights that were fine-tuned")
     parser.add_argument("--set", dest="settings", action="append", default=[], metavar="ID=VALUE")
 
 
 def changed(recipe: Recipe, options: argparse.Namespace) -> Recipe:
-    names = "images", "teacher_images", "batch_size"
-    counts = {name: count for name in names if (count := getattr(options, name)) is not None}
-    return replace(recipe, settings=[*recipe.settings, *options.settings], **counts)
+    names = "images", "teacher_images", "batch_size", "start_share"
+    numbers = {name: number for name in names if (number := getattr(options, name)) is not None}
+    return replace(recipe, settings=[*recipe.settings, *options.settings], **numbers)
 
 
 def main() -> None:

@@ -56,9 +56,12 @@ class ConvMuon(torch.optim.AdamW):
         for alike in by_shape.values():
             gradients = torch.stack([kernel.grad.permute(_CHANNELS_LAST) for kernel in alike])
             updates = orthogonalize(gradients.flatten(2).to(self.dtype))
-            rate = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5  # In a CUDA graph, it is a tensor.
+            rate = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
             own = [kernel.permute(_CHANNELS_LAST) for kernel in alike]
-            torch._foreach_sub_(own, gradients.copy_(updates.reshape(gradients.shape)).mul_(rate).unbind())
+            steps = gradients.copy_(updates.reshape(gradients.shape))
+            if isinstance(rate, torch.Tensor):  # A CUDA graph needs such a rate, and `alpha` takes only a number.
+                steps, rate = steps.mul_(rate), 1
+            torch._foreach_sub_(own, steps.unbind(), alpha=rate)
         for kernel in kernels:
             kernel.grad = None  # AdamW then skips it.
         super().step()
