@@ -24,7 +24,7 @@ from classroom import Learner, lessons
 from label_ct import write_datalist
 from monai_lesionseg.choices import ALL_NETWORKS, NETWORKS
 from monai_lesionseg.engines import SliceBatches
-from monai_lesionseg.io.weights import read_weights, save_tensors
+from monai_lesionseg.io.weights import read_fitting_weights, read_weights, save_tensors
 from monai_lesionseg.root import ROOT
 from monai_lesionseg.workflows.bundles import bundle_configs, write_bundle
 from monai_lesionseg.workflows.configs import Bundle, resolve
@@ -108,10 +108,11 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
     pools, teacher = resolve(parsers[networks[0]], "train#dataloader"), None
     learners = {name: Learner(parser) for name, parser in parsers.items()}
     trained = {name: learner.network for name, learner in learners.items()}
-    finetuned = [name for name in networks if name in NETWORKS and resolve(parsers[name], "finetune")]
-    starts = {name: read_weights(resolve(parsers[name], "weights")) for name in finetuned}
-    for name, start in starts.items():
-        trained[name].load_state_dict(start)
+    starts = {}
+    for name, parser in parsers.items():
+        if name in NETWORKS and resolve(parser, "finetune"):
+            starts[name] = read_fitting_weights(trained[name], resolve(parser, "weights"))
+            trained[name].load_state_dict(starts[name])
     if recipe.teacher_images:
         parser = parsers["teacher"] = opened(networks[0], TEACHER, settings=teacher_settings(recipe.pretrained))
         learner = Learner(parser, graphed=False)
@@ -164,9 +165,10 @@ def main() -> None:
     sources = [write_datalist(options.data, output / "labels") if task == "ct" else options.data / FOLDERS[task]]
     sources += [options.data / "shenzhen"] * (task == "cxr" and not options.without_shenzhen)
     train_networks(changed(RECIPES[task], options), sources, output, options.networks)
-    for network in {*NETWORKS} & {*options.networks} if options.ship else ():
-        shipped = resolve(Bundle.choose(task, network).open(), "weights")
-        save_tensors(Path(shipped), read_weights(output / network / "models/model.pt"))
+    for network in options.networks:
+        if options.ship and network in NETWORKS:
+            shipped = resolve(Bundle.choose(task, network).open(), "weights")
+            save_tensors(Path(shipped), read_weights(output / network / "models/model.pt"))
 
 
 if __name__ == "__main__":
