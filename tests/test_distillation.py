@@ -27,6 +27,7 @@ def pretrained(tmp_path_factory):
     from transformers import Dinov2Config, Dinov2Model
 
     folder = tmp_path_factory.mktemp("pretrained")
+    torch.manual_seed(0)
     Dinov2Model(Dinov2Config(hidden_size=16, num_hidden_layers=4, num_attention_heads=2)).save_pretrained(folder)
     return folder
 
@@ -39,7 +40,7 @@ def moles(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(pretrained, moles, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    options = ["--task", "skin", "--network", "unet", "--epochs", "30", *(f"--set={own}" for own in SMALL)]
+    options = ["--task", "skin", "--network", "unet", "--epochs", "60", *(f"--set={own}" for own in SMALL)]
     assert main(["train", str(moles), "--teacher", str(pretrained), "--output", str(folder), *options]) == 0
     return folder
 
@@ -75,7 +76,7 @@ def test_what_is_no_teacher_is_refused(run, moles, tmp_path):
 
 
 def test_the_shipped_recipe_teaches_networks_side_by_side(pretrained, moles, tmp_path):
-    recipe = Recipe("skin", 640, 160, 4, 8, SMALL[:3], str(pretrained))
+    recipe = Recipe("skin", 1600, 160, 4, 8, SMALL[:3], str(pretrained))
     train_networks(recipe, [moles], tmp_path, ["mslunet", "unet"])
     pixels, truth = skin_phantom((48, 64), 99)
     for name in ("teacher", "mslunet", "unet"):
