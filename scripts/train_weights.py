@@ -24,7 +24,7 @@ from classroom import Learner, lessons
 from label_ct import write_datalist
 from monai_lesionseg.choices import ALL_NETWORKS, NETWORKS
 from monai_lesionseg.engines import SliceBatches
-from monai_lesionseg.io.weights import read_fitting_weights, read_weights, save_tensors
+from monai_lesionseg.io.weights import State, read_fitting_weights, read_weights, save_tensors
 from monai_lesionseg.root import ROOT
 from monai_lesionseg.workflows.bundles import bundle_configs, write_bundle
 from monai_lesionseg.workflows.configs import Bundle, resolve
@@ -78,8 +78,6 @@ def teach(
     count, start, saved_at = max(1, images // pools.batch_size), 0, time.monotonic()
     if checkpoint.exists():
         stored = torch.load(checkpoint, "cpu", weights_only=True)
-        if (stored["count"], list(stored["learners"])) != (count, list(learners)):
-            raise SystemExit(f"{checkpoint}: it is of another recipe. Choose another output folder.")
         start = stored["done"]
         for name, learner in learners.items():
             learner.load_state_dict(stored["learners"][name])
@@ -87,9 +85,19 @@ def teach(
     for done, _ in enumerate(lessons(pools, list(learners.values()), shares, batch_size, teacher), start + 1):
         if done == count or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
             states = {name: learner.state_dict() for name, learner in learners.items()}
-            save_tensors(checkpoint, {"count": count, "done": done, "learners": states})
+            save_tensors(checkpoint, {"done": done, "learners": states})
             logger.info("%s: %d of %d images", ", ".join(learners), done * pools.batch_size, count * pools.batch_size)
             saved_at = time.monotonic()
+
+
+def first_start(path: Path, plan: str, weights: Mapping[str, State]) -> Mapping[str, State]:
+    """The weights that this run started from, even if the shipped ones have been replaced since."""
+    if not path.exists():
+        save_tensors(path, {"plan": plan, "weights": weights})
+    stored = torch.load(path, "cpu", weights_only=True)
+    if stored["plan"] != plan:
+        raise SystemExit(f"{path.parent}: it is of another recipe, {stored['plan']}. Choose another output folder.")
+    return dict(stored["weights"])
 
 
 def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networks: Sequence[str]) -> None:
@@ -108,11 +116,14 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
     pools, teacher = resolve(parsers[networks[0]], "train#dataloader"), None
     learners = {name: Learner(parser) for name, parser in parsers.items()}
     trained = {name: learner.network for name, learner in learners.items()}
-    starts = {}
-    for name, parser in parsers.items():
-        if name in NETWORKS and resolve(parser, "finetune"):
-            starts[name] = read_fitting_weights(trained[name], resolve(parser, "weights"))
-            trained[name].load_state_dict(starts[name])
+    shipped = {
+        name: read_fitting_weights(trained[name], resolve(parser, "weights"))
+        for name, parser in parsers.items()
+        if name in NETWORKS and resolve(parser, "finetune")
+    }
+    starts = first_start(output / "start.pt", f"{recipe} for {networks} on {[own.name for own in sources]}", shipped)
+    for name, start in starts.items():
+        trained[name].load_state_dict(start)
     if recipe.teacher_images:
         parser = parsers["teacher"] = opened(networks[0], TEACHER, settings=teacher_settings(recipe.pretrained))
         learner = Learner(parser, graphed=False)
@@ -128,7 +139,7 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
         state = dict(weights_of(network))
         for key, old in starts.get(name, {}).items():
             if old.is_floating_point():
-                state[key].lerp_(old.float(), recipe.start_share)
+                state[key].lerp_(old.to(state[key]), recipe.start_share)
         # Kernels are nearly all of the size. Batch statistics stay in single precision, where they cannot overflow.
         state = {key: value.half() if value.ndim == 4 else value for key, value in state.items()}
         card = f"# {name}\n\nTrained by `{recipe}`.\n"

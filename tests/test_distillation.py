@@ -81,8 +81,15 @@ def test_the_shipped_recipe_teaches_networks_side_by_side(pretrained, moles, tmp
     pixels, truth = skin_phantom((48, 64), 99)
     for name in ("teacher", "mslunet", "unet"):
         assert dice(Segmenter(bundle=tmp_path / name, runtime="torch")(pixels).mask > 0, truth > 0) > 0.8, name
-    with pytest.raises(SystemExit, match="another recipe"):
-        train_networks(replace(recipe, images=320), [moles], tmp_path, ["mslunet", "unet"])
+    for other in (replace(recipe, images=320), replace(recipe, settings=[*recipe.settings, "learning_rate=0.1"])):
+        with pytest.raises(SystemExit, match="another recipe"):
+            train_networks(other, [moles], tmp_path, ["mslunet", "unet"])
+
+
+def test_a_run_keeps_the_weights_that_it_started_from(tmp_path):
+    for shipped in (torch.zeros(2), torch.ones(2)):
+        start = train_weights.first_start(tmp_path / "start.pt", "a plan", {"mslunet": {"bias": shipped}})
+        assert start["mslunet"]["bias"].tolist() == [0, 0]
 
 
 def test_the_shipped_recipe_resumes_exactly(moles, tmp_path, monkeypatch):
