@@ -22,7 +22,7 @@ import torch
 from benchmarks.inputs import SLICES, write_interpolated
 from label_server import Server, serving
 from monai_lesionseg import predict
-from monai_lesionseg.choices import NETWORKS
+from monai_lesionseg.choices import DEFAULT_NETWORKS, NETWORKS
 from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.io.grid import Grid
 from monai_lesionseg.io.image import Image
@@ -78,6 +78,9 @@ def check_inference(server: Server, studies: Path, network: str) -> None:
         dice = agreement(served[result.case], read_image(str(result.mask_path)))
         check(dice >= 0.99, f"{model} gives Python's mask for {result.case} (Dice {dice:.4f})")
         check(abs(params["infection_ratio"] - result.infection_ratio) < 1e-3, "and its infection ratio")
+
+    if network != DEFAULT_NETWORKS["ct"]:
+        return  # The tests compare the command lines with Python for each network.
 
     case = "real" if (studies / "real.nii.gz").exists() else "turned"
     scan, bundle = studies / f"{case}.nii.gz", server.models / model

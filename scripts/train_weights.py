@@ -121,7 +121,9 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
         for name, parser in parsers.items()
         if name in NETWORKS and resolve(parser, "finetune")
     }
-    starts = first_start(output / "start.pt", f"{recipe} for {networks} on {[own.name for own in sources]}", shipped)
+    # The start's share can be chosen after the run, so it is no part of the plan.
+    plan = f"{replace(recipe, start_share=0)} for {networks} on {[own.name for own in sources]}"
+    starts = first_start(output / "start.pt", plan, shipped)
     for name, start in starts.items():
         trained[name].load_state_dict(start)
     if recipe.teacher_images:

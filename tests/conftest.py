@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 from pathlib import Path
@@ -6,12 +7,13 @@ import pytest
 import torch
 
 from browsing import chromium
-from builders import write_dataset, write_nifti
+from builders import TINY, write_dataset, write_nifti
 from monai_lesionseg import predict
 from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.engines.runtime import CompiledNetwork
 
 collect_ignore = ["quick_start"]
+gc.set_threshold(100_000)  # Importing and exporting make a great many objects, and little garbage.
 
 
 def pytest_addoption(parser):
@@ -48,10 +50,16 @@ def private_cache(pytestconfig, tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_networks():
-    """Hundreds of calls run the same few networks, so the latest ones stay compiled."""
+    """Hundreds of calls run the same few networks, so the latest ones stay compiled.
+
+    A network that a test trained on the tiny grid runs eagerly, since compiling it takes longer than training it.
+    Tests with ``own_networks`` and those that start a process compile such networks too.
+    """
     latest = {}
 
     def compiled(network, shape, key, precision):
+        if shape[-2] == TINY["roi_size"][0]:
+            return network
         name = key, precision, torch.get_num_threads()
         latest[name] = latest.pop(name, None) or CompiledNetwork(network, shape, key, precision)
         if len(latest) > 8:

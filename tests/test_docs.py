@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -80,6 +81,9 @@ def test_the_commands_run(page, placeholders, tmp_path, monkeypatch):
             words = shortened(shlex.split(line, comments=True))
             if words[0] == "lesionseg":
                 assert main(words[1:]) == 0, line
+            elif line.startswith("python scripts/"):
+                monkeypatch.setattr("sys.argv", words[1:])
+                runpy.run_path(words[1], run_name="__main__")
             elif not line.startswith(RUN_BY_CI):
                 done = subprocess.run(words, env=variables, capture_output=True, text=True)
                 assert done.returncode == 0, line + done.stdout + done.stderr
