@@ -14,6 +14,7 @@ from pathlib import Path
 from label_ct import write_datalist
 from monai_lesionseg import evaluate
 from monai_lesionseg.choices import ALL_NETWORKS, DEFAULT_NETWORKS
+from monai_lesionseg.cli.process import keep_freed_memory
 from monai_lesionseg.datasets import encode_datalist, read_cases
 from monai_lesionseg.datasets.case import Case
 from monai_lesionseg.io.files import write_bytes
@@ -45,14 +46,16 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder with the data sets")
     parser.add_argument("output", type=Path)
     parser.add_argument("--network", choices=ALL_NETWORKS, default=DEFAULT_NETWORKS["ct"])
+    parser.add_argument("--only-half", type=int, choices=(1, 2), help="so that two processes can share the work")
     add_recipe_options(parser)
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("train_weights").setLevel(logging.INFO)
+    keep_freed_memory(megabytes=1000)
 
     cases = read_cases(write_datalist(options.data, options.output / "labels"))
     scores: dict[str, list[CaseScore]] = {"volumes": [], "slices": []}
-    for half in (1, 2):
+    for half in [options.only_half] if options.only_half else (1, 2):
         run = train_half(cases, options.output, half, options.network, changed(RECIPE, options))
         for split, own in scores.items():
             own += evaluate(run, run / split, split=split, bundle=run / options.network).scores

@@ -13,7 +13,7 @@ import argparse
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -23,6 +23,7 @@ from torch import nn
 from classroom import Learner, lessons
 from label_ct import write_datalist
 from monai_lesionseg.choices import ALL_NETWORKS, NETWORKS
+from monai_lesionseg.cli.process import keep_freed_memory
 from monai_lesionseg.engines import SliceBatches
 from monai_lesionseg.io.weights import State, read_fitting_weights, read_weights, save_tensors
 from monai_lesionseg.root import ROOT
@@ -45,6 +46,7 @@ class Recipe:
 
     Attributes:
         start_share: a fine-tuned network ends as a mean with the weights that it started from, which have this share.
+        compiled: run the networks and their loss through ``torch.compile``. A run may be resumed either way.
     """
 
     task: str
@@ -55,6 +57,7 @@ class Recipe:
     settings: Sequence[str] = ()
     pretrained: str = "facebook/dinov2-small"
     start_share: float = 0
+    compiled: bool = field(default=False, repr=False)
 
 
 # Shenzhen's cases are drawn often although some lack a label. Its many normal chests must not teach "no infection".
@@ -104,6 +107,8 @@ def first_start(path: Path, plan: str, weights: Mapping[str, State]) -> Mapping[
 
 def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networks: Sequence[str]) -> None:
     """Leave a bundle in ``output`` for the teacher and for each network, under its name."""
+    if recipe.compiled and recipe.teacher_images:  # A student's features are read by hooks that change at each step.
+        raise SystemExit("A run with a teacher cannot be compiled. Leave out --compile, or give --teacher-images 0.")
 
     def opened(network: str, *overlays: Path, settings: Sequence[str] = ()) -> ConfigParser:
         bundle = Bundle.choose(recipe.task, network, trained=False).under(*overlays)
@@ -136,6 +141,10 @@ def train_networks(recipe: Recipe, sources: Sequence[Path], output: Path, networ
         teacher = trained["teacher"] = learner.network.eval()
         if recipe.task != "ct":  # A blend of two slices has no HU.
             pools.augmentation = resolve(opened(networks[0], STUDENT), "train#dataloader#augmentation")
+    if recipe.compiled:
+        for learner in learners.values():
+            learner.network.compile(dynamic=False)
+            learner.loss.compile(dynamic=False)
     teach(pools, learners, recipe.images, recipe.batch_size, output / "networks.pt", teacher)
 
     licence = (ROOT / "models" / recipe.task / "LICENSE").read_text("utf-8")
@@ -155,13 +164,14 @@ def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--teacher-images", type=int, help="the same for the teacher; 0 trains without one")
     parser.add_argument("--batch-size", type=int, help="a short run learns more from smaller batches")
     parser.add_argument("--start-share", type=float, help="end as a mean with the weights that were fine-tuned")
+    parser.add_argument("--compile", dest="compiled", action="store_true", help="for hours on a CPU; needs g++")
     parser.add_argument("--set", dest="settings", action="append", default=[], metavar="ID=VALUE")
 
 
 def changed(recipe: Recipe, options: argparse.Namespace) -> Recipe:
-    names = "images", "teacher_images", "batch_size", "start_share"
-    numbers = {name: number for name in names if (number := getattr(options, name)) is not None}
-    return replace(recipe, settings=[*recipe.settings, *options.settings], **numbers)
+    names = "images", "teacher_images", "batch_size", "start_share", "compiled"
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    return replace(recipe, settings=[*recipe.settings, *options.settings], **given)
 
 
 def main() -> None:
@@ -176,6 +186,7 @@ def main() -> None:
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logger.setLevel(logging.INFO)
+    keep_freed_memory(megabytes=1000)
     task, output = options.task, options.output or Path("runs", options.task)
     sources = [write_datalist(options.data, output / "labels") if task == "ct" else options.data / FOLDERS[task]]
     sources += [options.data / "shenzhen"] * (task == "cxr" and not options.without_shenzhen)

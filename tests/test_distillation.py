@@ -86,6 +86,11 @@ def test_the_shipped_recipe_teaches_networks_side_by_side(pretrained, moles, tmp
             train_networks(other, [moles], tmp_path, ["mslunet", "unet"])
 
 
+def test_a_recipe_with_a_teacher_is_not_compiled(moles, tmp_path):
+    with pytest.raises(SystemExit, match="cannot be compiled"):
+        train_networks(Recipe("skin", 32, 32, compiled=True), [moles], tmp_path, ["unet"])
+
+
 def test_a_run_keeps_the_weights_that_it_started_from(tmp_path):
     for shipped in (torch.zeros(2), torch.ones(2)):
         start = train_weights.first_start(tmp_path / "start.pt", "a plan", {"mslunet": {"bias": shipped}})
