@@ -13,6 +13,8 @@ from monai_lesionseg.datasets.phantom import chest_phantom
 from monai_lesionseg.engines.runtime import CompiledNetwork
 
 collect_ignore = ["quick_start"]
+LONGEST = {"test_studies", "test_training", "test_docs", "test_real_data", "test_bundles", "test_own_data"}
+"""Runs that share the tests start with these files, so that they end at about the same time."""
 gc.set_threshold(100_000)  # Importing and exporting make a great many objects, and little garbage.
 
 
@@ -27,7 +29,8 @@ def pytest_runtestloop(session):
         return None
 
     def own_tests():
-        for number, (_, tests) in enumerate(itertools.groupby(session.items, lambda test: test.path)):
+        longest_first = sorted(session.items, key=lambda test: test.path.stem not in LONGEST)
+        for number, (_, tests) in enumerate(itertools.groupby(longest_first, lambda test: test.path)):
             try:
                 (folder / str(number)).mkdir(parents=True)
             except FileExistsError:

@@ -25,6 +25,16 @@ from monai_lesionseg.workflows.training import train
 from picture_phantoms import skin_phantom
 
 SETS = [f"--set={setting}" for setting in settings()]
+# On a tiny grid, nearly all of a step goes into orthogonalizing the widest kernels.
+WIDTHS = [16, 32, 48, 64, 64]
+NARROW = {
+    "msdcanet_paper": {"network_def#features": WIDTHS},
+    "mslunet_paper": {"network_def#features": WIDTHS, "network_def#decoder_features": [48, 32, 16, 16]},
+    "plain_unet": {"network_def#features": WIDTHS, "network_def#decoder_features": [48, 32, 16, 16]},
+    "unet": {"network_def#channels": WIDTHS},
+    "unetpp": {"network_def#features": [*WIDTHS, 16]},
+    "attention_unet": {"network_def#channels": WIDTHS},
+}
 
 
 def command(*arguments):
@@ -125,15 +135,9 @@ def test_compare_gives_scipys_tests_over_patients(tmp_path, capsys):
 
 @pytest.mark.parametrize("network", ALL_NETWORKS[2:])
 def test_each_further_network_learns(moles, tmp_path, network):
-    bundle = train(
-        moles,
-        tmp_path,
-        task="skin",
-        network=network,
-        epochs=25,
-        settings=settings(TINY | {"grid_size": [32, 32], "roi_size": [32, 32], "augmentation#transforms": []}),
-    )
-    untrained = Bundle(bundle).open().get_parsed_content("network_def")
+    small = TINY | {"grid_size": [32, 32], "roi_size": [32, 32], "augmentation#transforms": []}
+    train(moles, tmp_path, task="skin", network=network, epochs=25, settings=settings(small | NARROW[network]))
+    untrained = Bundle.choose("skin", network, trained=False).open().get_parsed_content("network_def")
     assert json.loads((tmp_path / "run.json").read_text())["metrics"]["val_lesion_dice"] > 0.7
     assert untrained(torch.zeros(2, 3, 32, 64)).shape == (2, 1, 32, 64)
     with pytest.raises(InputError, match="no weights ship"):
