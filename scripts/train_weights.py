@@ -63,11 +63,11 @@ class Recipe:
 # Shenzhen's cases are drawn often although some lack a label. Its many normal chests must not teach "no infection".
 WITH_SHENZHEN = "train#dataloader#partial_weight=0.6", "healthy_weight=1.5", "loss#empty_weight=0.1"
 RECIPES = {
-    "ct": Recipe("ct", 0, 1_200_000, pool_batches=12),
-    "cxr": Recipe("cxr", 96_000, 400_000, settings=WITH_SHENZHEN),
-    "breast": Recipe("breast", 48_000, 400_000),
-    "polyp": Recipe("polyp", 64_000, 400_000),
-    "skin": Recipe("skin", 48_000, 400_000),
+    "ct": Recipe("ct", 0, 483_000, pool_batches=12),
+    "cxr": Recipe("cxr", 51_000, 281_000, settings=WITH_SHENZHEN),
+    "breast": Recipe("breast", 31_000, 215_000),
+    "polyp": Recipe("polyp", 46_000, 311_000),
+    "skin": Recipe("skin", 41_000, 494_000),
 }
 
 

@@ -49,7 +49,7 @@ def test_radiographs_are_refused(real_data, tmp_path):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-@pytest.mark.parametrize(("task", "lowest"), [("cxr", 0.74), ("breast", 0.73), ("polyp", 0.84), ("skin", 0.84)])
+@pytest.mark.parametrize(("task", "lowest"), [("cxr", 0.74), ("breast", 0.75), ("polyp", 0.87), ("skin", 0.86)])
 def test_the_validation_splits_of_the_2d_tasks(real_data, tmp_path, task, lowest, network):
     summary = evaluate(real_data / FOLDERS[task], tmp_path, split="val", task=task, network=network).summary
     assert summary["infection_dice" if task == "cxr" else "lesion_dice"] > lowest

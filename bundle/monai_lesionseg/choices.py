@@ -11,5 +11,5 @@ DEFAULT_TASK = "ct"
 SHIPPED_TASKS = ("ct", "cxr", "breast", "polyp", "skin")
 TASKS = (*SHIPPED_TASKS, "hand")
 
-DEFAULT_NETWORKS = dict.fromkeys(TASKS, "msdcanet") | {"breast": "mslunet", "skin": "mslunet"}
+DEFAULT_NETWORKS = dict.fromkeys(TASKS, "msdcanet") | dict.fromkeys(("breast", "polyp", "skin"), "mslunet")
 """For each task with weights, the network that did better on its validation split. docs/results.md says how."""
