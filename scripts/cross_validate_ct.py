@@ -7,19 +7,17 @@ the scores a little. It resumes where it was stopped.
 """
 
 import argparse
-import logging
 from dataclasses import replace
 from pathlib import Path
 
 from label_ct import write_datalist
 from monai_lesionseg import evaluate
 from monai_lesionseg.choices import ALL_NETWORKS, DEFAULT_NETWORKS
-from monai_lesionseg.cli.process import keep_freed_memory
 from monai_lesionseg.datasets import encode_datalist, read_cases
 from monai_lesionseg.datasets.case import Case
 from monai_lesionseg.io.files import write_bytes
 from monai_lesionseg.measure.scores import CaseScore, summarize
-from train_weights import RECIPES, Recipe, add_recipe_options, changed, train_networks
+from train_weights import RECIPES, Recipe, add_recipe_options, changed, prepare_process, train_networks
 
 FIRST_HALF = {"coronacases_003", "coronacases_005", "coronacases_007", "coronacases_010"}
 FIRST_HALF |= {"radiopaedia_7", "radiopaedia_10", *(f"sirm_{number:03}" for number in range(1, 36))}
@@ -49,9 +47,7 @@ def main() -> None:
     parser.add_argument("--only-half", type=int, choices=(1, 2), help="so that two processes can share the work")
     add_recipe_options(parser)
     options = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("train_weights").setLevel(logging.INFO)
-    keep_freed_memory(megabytes=1000)
+    prepare_process()
 
     cases = read_cases(write_datalist(options.data, options.output / "labels"))
     scores: dict[str, list[CaseScore]] = {"volumes": [], "slices": []}

@@ -174,6 +174,13 @@ def changed(recipe: Recipe, options: argparse.Namespace) -> Recipe:
     return replace(recipe, settings=[*recipe.settings, *options.settings], **given)
 
 
+def prepare_process() -> None:
+    """Show the progress of training, and keep the memory that each step frees."""
+    logging.basicConfig(format="%(message)s")
+    logger.setLevel(logging.INFO)
+    keep_freed_memory(megabytes=1000)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder with the data sets")
@@ -184,9 +191,7 @@ def main() -> None:
     parser.add_argument("--ship", action="store_true", help="replace the shipped weights")
     add_recipe_options(parser)
     options = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logger.setLevel(logging.INFO)
-    keep_freed_memory(megabytes=1000)
+    prepare_process()
     task, output = options.task, options.output or Path("runs", options.task)
     sources = [write_datalist(options.data, output / "labels") if task == "ct" else options.data / FOLDERS[task]]
     sources += [options.data / "shenzhen"] * (task == "cxr" and not options.without_shenzhen)

@@ -12,4 +12,4 @@ SHIPPED_TASKS = ("ct", "cxr", "breast", "polyp", "skin")
 TASKS = (*SHIPPED_TASKS, "hand")
 
 DEFAULT_NETWORKS = dict.fromkeys(TASKS, "msdcanet") | dict.fromkeys(("breast", "polyp", "skin"), "mslunet")
-"""For each task with weights, the network that did better on its validation split. docs/results.md says how."""
+"""For each task with weights, the network that was chosen without its test split. docs/results.md says how."""
